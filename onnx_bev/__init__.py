@@ -1,0 +1,58 @@
+"""Driving-perception operators for ONNX. Importing this package registers their schemas with onnx."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnx_bev import _schema
+from onnx_bev._errors import Error, InputError, ModelError
+from onnx_bev._spec import DOMAIN, OPSET
+
+if TYPE_CHECKING:
+    from onnx_bev import functional, geometry, reference, tiling
+    from onnx_bev._passes.check import check_model, infer_shapes
+    from onnx_bev._passes.convert import convert
+    from onnx_bev._passes.lower import lower
+    from onnx_bev._runtime.session import InferenceSession
+
+__all__ = [
+    "DOMAIN",
+    "OPSET",
+    "Error",
+    "InferenceSession",
+    "InputError",
+    "ModelError",
+    "check_model",
+    "convert",
+    "functional",
+    "geometry",
+    "infer_shapes",
+    "lower",
+    "reference",
+    "tiling",
+]
+
+# Loaded on first use, so that importing the package loads no numba, onnxruntime or torch.
+_HOMES = {
+    "InferenceSession": "_runtime.session",
+    "check_model": "_passes.check",
+    "infer_shapes": "_passes.check",
+    "convert": "_passes.convert",
+    "lower": "_passes.lower",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__ or name == "torch":
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_schema.register()

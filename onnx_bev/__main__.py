@@ -1,0 +1,3 @@
+from onnx_bev._cli.main import main
+
+raise SystemExit(main())

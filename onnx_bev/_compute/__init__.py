@@ -1,0 +1,1 @@
+"""What the kernels share: compiling, vectors, threads and buffers."""

@@ -1,0 +1,1 @@
+"""One folder per operator; docs/development.md says what each file holds."""

@@ -1,0 +1,61 @@
+from __future__ import annotations
+
+from onnx_bev._checks import indexes
+from onnx_bev._shapes import Sizes, known, product
+from onnx_bev._spec import F32, I32, Attribute, Operator, Tensor, positive
+
+GRID = ("b", "d", "h", "w", "c")
+_DEPTH_INPUTS = ("depth", "ranks_depth", "ranks_feat")
+
+
+def pooling_rule(sizes: Sizes) -> None:
+    given = [name for name in _DEPTH_INPUTS if name in sizes.inputs]
+    absent = [name for name in _DEPTH_INPUTS if name in sizes.absent]
+    with_depth = sizes["with_depth"]
+    if given and absent:
+        sizes.problems.append(f"input {absent[0]!r} is missing: 'depth', 'ranks_depth' and 'ranks_feat' come together")
+    elif (with_depth == 0 and given) or (with_depth == 1 and absent):
+        state = "given" if given else "omitted"
+        sizes.problems.append(f"attribute 'with_depth' is {with_depth}, but input 'depth' is {state}")
+    feat = sizes.inputs.get("feat")
+    sizes["rows"] = rows = product(feat[:-1] if feat else None)
+    if not given and (absent or with_depth == 0) and known(rows, sizes["P"]) and rows != sizes["P"]:
+        sizes.problems.append(
+            f"input 'feat' has {rows} rows, but without depth it needs one for each of {sizes['P']} ranks"
+        )
+
+
+BEV_POOL_V3 = Operator(
+    "BEVPoolV3",
+    __package__,
+    """Sums camera features into a bird's-eye grid.
+
+Read `depth` as flat, `feat` as `[-1, c]` and `out` as `[b*d*h*w, c]`, starting from zero. With depth,
+`out[ranks_bev[i]] += depth[ranks_depth[i]] * feat[ranks_feat[i]]`. Without it, all three optional inputs
+are omitted, `feat` has P rows, and `out[ranks_bev[i]] += feat[i]`: BEVFusion's pooling and PointPillars'
+scatter. Ranks come in any order and may repeat. Each cell is summed in float32, in input order.""",
+    inputs=(
+        Tensor("depth", F32, None, "Depth weights of any shape, usually `[B, N, D, H, W]`.", optional=True),
+        Tensor("feat", F32, ("...", "c"), "Features, usually `[B, N, H, W, c]`."),
+        Tensor("ranks_depth", I32, ("P",), "Each point's element of `depth`.", optional=True),
+        Tensor("ranks_feat", I32, ("P",), "Each point's row of `feat`.", optional=True),
+        Tensor("ranks_bev", I32, ("P",), "Each point's cell."),
+    ),
+    outputs=(Tensor("out", F32, GRID, "The grid."),),
+    attributes=(
+        Attribute("with_depth", bool, "Must agree with whether `depth` is given.", required=False),
+        positive("b", "Batch size."),
+        positive("d", "Cells along z."),
+        positive("h", "Rows of the grid."),
+        positive("w", "Columns of the grid."),
+        positive("c", "Channels."),
+    ),
+    rule=pooling_rule,
+    checks=(
+        indexes("ranks_depth", lambda sizes: product(sizes.inputs["depth"]), "elements of 'depth'"),
+        indexes("ranks_feat", lambda sizes: sizes["rows"], "rows of 'feat'"),
+        indexes("ranks_bev", lambda sizes: product(sizes.fill(GRID[:4])), "cells of the grid"),
+    ),
+    upstream="""Ascend DrivingSDK's `BEVPoolV3`; NVIDIA and a FlashOCC fork use the name for other operators.
+Any channel count works here, while the NPU needs a multiple of 8 up to 360.""",
+)

@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from onnx_bev._ops.bev_pool_v3.lowering import scatter_rows
+from onnx_bev._tracing import Term, Trace
+
+
+def build(
+    g: Trace,
+    grad_out: Term,
+    depth: Term | None,
+    feat: Term,
+    ranks_depth: Term,
+    ranks_feat: Term,
+    ranks_bev: Term,
+    **_: int,
+) -> list[Term | None]:
+    cells, rows = g.Flatten(grad_out, axis=-1), g.Flatten(feat, axis=-1)
+    grads = cells.take(g.unwrapped(ranks_bev))
+    if depth is None:
+        return [None, grads.reshape(g.Shape(feat))]
+    dots = g.ReduceSum(grads * rows.take(g.unwrapped(ranks_feat)), [1], keepdims=0)
+    grad_depth = g.ScatterElements(
+        g.full([depth.reshape(-1).size()], 0.0), g.unwrapped(ranks_depth), dots, reduction="add"
+    )
+    grad_feat = scatter_rows(g, depth, cells, ranks_depth, ranks_bev, ranks_feat, rows.size()).cut(0, rows.size())
+    return [grad_depth.reshape(g.Shape(depth)), grad_feat.reshape(g.Shape(feat))]

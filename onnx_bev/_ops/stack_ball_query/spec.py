@@ -1,0 +1,29 @@
+from __future__ import annotations
+
+from onnx_bev._checks import counts
+from onnx_bev._spec import COUNTS, FLOATS, I32, Attribute, Operator, Tensor, positive
+
+STACK_BALL_QUERY = Operator(
+    "StackBallQuery",
+    __package__,
+    """Finds the first points within a radius of each centre.
+
+The counts split points and centres into B items, which may be empty. Each centre takes the first
+`sample_num` points of its item, in input order, with `(dx*dx + dy*dy) + dz*dz < max_radius*max_radius`.
+Indices are local to the item. The rest of a row repeats its first hit, and a ball with no hit is
+`[-1, 0, 0, ...]`. NaN and infinite coordinates never hit.""",
+    inputs=(
+        Tensor("xyz", FLOATS, (3, "N"), "Points, planar.", hint="xyz is planar, so transpose [N, 3] points"),
+        Tensor("center_xyz", FLOATS, ("M", 3), "Centres.", hint="unlike xyz, centres are not planar"),
+        Tensor("xyz_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
+        Tensor("center_xyz_batch_cnt", COUNTS, ("B",), "Centres in each item; they add up to M."),
+    ),
+    outputs=(Tensor("idx", I32, ("M", "sample_num"), "The points of each ball."),),
+    attributes=(
+        Attribute("max_radius", float, "Radius of the balls.", low=0, exclusive=True),
+        positive("sample_num", "Points per ball."),
+    ),
+    checks=(counts("xyz_batch_cnt", "N", "points"), counts("center_xyz_batch_cnt", "M", "centres")),
+    upstream="""CANN's `StackBallQuery`. float16 is widened to float32 here, while upstream computes in half.
+CANN's shape function takes the row count from the count tensor; like its kernel, we use M.""",
+)

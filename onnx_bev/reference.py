@@ -1,0 +1,39 @@
+"""Plain NumPy implementations of the operators, for onnx's ReferenceEvaluator.
+
+    ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS)
+
+They check their inputs as the kernels do, share no arithmetic with them, and are slow.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from onnx.reference.op_run import OpRun
+
+from onnx_bev._dispatch import call
+from onnx_bev._registry import operators
+from onnx_bev._spec import DOMAIN
+
+__all__ = ["OPS"]
+
+
+class _Reference(OpRun):
+    op_domain = DOMAIN
+
+    def _run(self, *inputs: Any, **attrs: Any) -> tuple[Any, ...]:
+        node = self.onnx_node
+        op = operators(self.run_params["opsets"][DOMAIN])[node.op_type]
+        arrays = [None if value is None else np.asarray(value) for value in inputs]
+        results = call(op, arrays, attrs, None, f"node {node.name!r} ({node.op_type})")
+        return tuple(np.empty(0, np.float32) if result is None else result for result in results)
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        # The evaluator stores an omitted output under "", where later nodes look for omitted inputs.
+        results = super().run(*args, **kwargs)
+        return tuple(result if name else None for name, result in zip(self.onnx_node.output, results, strict=True))
+
+
+OPS: list[type[OpRun]] = [type(name, (_Reference,), {}) for name in operators()]
+"""One class for each operator."""
