@@ -1,0 +1,1 @@
+"""The `onnx-bev` command: argument parsing, files and printing."""

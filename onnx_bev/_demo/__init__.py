@@ -1,0 +1,1 @@
+"""`onnx-bev demo`: a scene, three models and a picture of their results."""

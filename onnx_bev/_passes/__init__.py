@@ -1,0 +1,1 @@
+"""Whole-model work on onnx-ir: loading, checking, converting and lowering."""

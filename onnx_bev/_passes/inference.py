@@ -1,0 +1,51 @@
+"""onnx's shape inference, on an onnx-ir model."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from onnx_bev._passes.loading import without_weights
+from onnx_bev._schema import lenient
+from onnx_bev._shapes import Shape
+
+
+def shape_of(value: ir.Value) -> Shape | None:
+    """A value's shape as the rules take it. Some tools write -1 for an unknown size."""
+    if value.shape is None:
+        return None
+    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape)
+
+
+def dtype_of(value: ir.Value) -> str | None:
+    if value.type is None or value.dtype == ir.DataType.UNDEFINED:
+        return None
+    if not isinstance(value.type, ir.TensorType):
+        return "not a tensor"
+    return "string" if value.dtype == ir.DataType.STRING else value.type.dtype.numpy().name
+
+
+def infer(model: ir.Model, *, strict: bool = False) -> str | None:
+    """Fill in types and shapes; return what onnx objects to, which onnx-ir's own pass would swallow."""
+    token = lenient.set(True)
+    try:
+        proto = onnx.shape_inference.infer_shapes(
+            without_weights(model), check_type=strict, strict_mode=strict, data_prop=True
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        return str(error)
+    finally:
+        lenient.reset(token)
+    for graph, inferred in zip(model.graphs(), ir.from_proto(proto).graphs(), strict=True):
+        values = ir.convenience.create_value_mapping(inferred, include_subgraphs=False)
+        for name, value in ir.convenience.create_value_mapping(graph, include_subgraphs=False).items():
+            found = values.get(name)
+            if found is None or (graph is model.graph and value.is_graph_input()):
+                continue
+            value.type = found.type or value.type
+            if (shape := shape_of(found)) is not None:
+                declared = shape_of(value) or ()  # keep the user's names, and drop those that onnx invents
+                value.shape = ir.Shape(
+                    None if str(dim).startswith("unk__") and dim not in declared else dim for dim in shape
+                )
+    return None

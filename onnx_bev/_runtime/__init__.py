@@ -1,0 +1,1 @@
+"""The session, and every workaround for onnxruntime-extensions."""

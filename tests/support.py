@@ -1,0 +1,109 @@
+"""What the tests share: models from cases, comparisons, and child processes."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import onnx_bev
+from onnx_bev._dispatch import call
+from onnx_bev._registry import OPERATORS, operators
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+OPS = operators()
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared, with third-party data, is absent")
+
+
+def cases(*, bad=False):
+    """Parametrise a test over (op, case)."""
+    pairs = [(op, case) for op in OPERATORS for case in op.part("cases").CASES if bool(case.error) == bad]
+    return pytest.mark.parametrize(("op", "case"), pairs, ids=[f"{op.name}-{case.name}" for op, case in pairs])
+
+
+def example(name, index=0):
+    return OPS[name], OPS[name].part("cases").CASES[index]
+
+
+def arrays(op, case):
+    return [case.inputs.get(tensor.name) for tensor in op.inputs]
+
+
+def reference(op, case):
+    """The outputs that exist, by the reference."""
+    return [out for out in call(op, arrays(op, case), case.attrs, None, op.name) if out is not None]
+
+
+def value_info(name, array, shape):
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
+
+
+def make_model(nodes, inputs, outputs, initializers=(), opset=18, functions=(), domains=()):
+    graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
+    opsets = [helper.make_opsetid(domain, 1) for domain in (onnx_bev.DOMAIN, *domains)]
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", opset), *opsets], ir_version=10, functions=functions
+    )
+
+
+def model_of(op, case, *, dynamic=False, constants=(), opset=18):
+    """A model of one node, named "tested". Its outputs have no declared type or shape."""
+    shapes = {name: array.shape for name, array in case.inputs.items()}
+    produced = op.infer_sizes(op.parse_attributes(case.attrs)[0], shapes).outputs
+    outputs = [tensor.name if tensor.name in produced else "" for tensor in op.outputs]
+    inputs = [tensor.name if tensor.name in case.inputs else "" for tensor in op.inputs]
+    return make_model(
+        [helper.make_node(op.name, inputs, outputs, "tested", domain=onnx_bev.DOMAIN, **case.attrs)],
+        [
+            value_info(name, array, [f"{name}{axis}" for axis in range(array.ndim)] if dynamic else array.shape)
+            for name, array in case.inputs.items()
+            if name not in constants
+        ],
+        [onnx.ValueInfoProto(name=name) for name in outputs if name],
+        [numpy_helper.from_array(case.inputs[name], name) for name in constants],
+        opset,
+    )
+
+
+def feeds(case, constants=()):
+    return {name: array for name, array in case.inputs.items() if name not in constants}
+
+
+def integer_inputs(case):
+    return [name for name, array in case.inputs.items() if array.dtype.kind != "f"]
+
+
+def options(threads):
+    result = onnxruntime.SessionOptions()
+    result.intra_op_num_threads = threads
+    return result
+
+
+def stock(model, threads=8):
+    return onnxruntime.InferenceSession(model.SerializeToString(), options(threads))
+
+
+def assert_same(actual, expected):
+    """Integers exactly; floats to the domain's tolerance."""
+    assert len(actual) == len(expected)
+    for got, wanted in zip(map(np.asarray, actual), map(np.asarray, expected), strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind == "f":
+            scale = max(1.0, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
+            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=2e-5 * scale)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def python(code, *args, env=None, cwd=ROOT):
+    """Run code in a child, which must exit cleanly; return what it printed."""
+    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code), *map(str, args)]
+    child = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd, env=env)
+    assert child.returncode == 0, f"exit {child.returncode}\n{child.stdout}\n{child.stderr[-4000:]}"
+    return child.stdout

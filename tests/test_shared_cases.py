@@ -1,0 +1,69 @@
+"""The stored results of upstream implementations in ../shared/cases, through every route."""
+
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import onnx_bev
+from tests.support import SHARED, assert_same, needs_shared, python
+
+FOLDERS = sorted(path.parent for path in SHARED.glob("cases/*/*/model.onnx"))
+pytestmark = needs_shared
+each_case = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+def read(folder, kind):
+    tensors = [onnx.load_tensor(path) for path in sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"))]
+    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+
+def verify(runner, folder):
+    expected = read(folder, "output")
+    assert_same(runner.run(list(expected), read(folder, "input")), list(expected.values()))
+
+
+@each_case
+def test_session(folder):
+    onnx_bev.check_model(folder / "model.onnx")
+    verify(onnx_bev.InferenceSession(folder / "model.onnx"), folder)
+
+
+@each_case
+def test_reference(folder):
+    model = onnx_bev.convert(folder / "model.onnx")
+    onnx.checker.check_model(model, full_check=True)
+    if folder.parent.name == "foreign":
+        # onnx's evaluator lacks the old Softmax that these files have.
+        model = onnx.version_converter.convert_version(model, 18)
+    verify(ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS), folder)
+
+
+@pytest.mark.parametrize("keep_nodes", [False, True])
+def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
+    for number, folder in enumerate(FOLDERS):
+        onnx.save(onnx_bev.lower(folder / "model.onnx", keep_nodes=keep_nodes), tmp_path / f"{number}.onnx")
+    printed = python(
+        """
+        import sys, pathlib, numpy as np, onnx, onnxruntime
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 8
+        for number, folder in enumerate(sys.argv[2:]):
+            def read(kind):
+                paths = pathlib.Path(folder).glob(f"test_data_set_0/{kind}_*.pb")
+                return {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor, paths)}
+            path = f"{sys.argv[1]}/{number}.onnx"
+            onnx.checker.check_model(path, full_check=True)
+            expected = read("output")
+            results = onnxruntime.InferenceSession(path, options).run(list(expected), read("input"))
+            for got, wanted in zip(results, expected.values()):
+                assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), folder
+                exact = wanted.dtype.kind != "f"
+                atol = 0 if exact else 2e-5 * max(1, abs(wanted[np.isfinite(wanted)]).max())
+                np.testing.assert_allclose(got, wanted, 0 if exact else 1e-4, atol, err_msg=folder)
+            print("same")
+        assert "onnx_bev" not in sys.modules
+        """,
+        tmp_path,
+        *FOLDERS,
+    )
+    assert printed.split() == ["same"] * len(FOLDERS)
