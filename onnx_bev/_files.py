@@ -1,4 +1,4 @@
-"""Atomic writes."""
+"""Files that both the commands and the demo handle: atomic writes, and lidar sweeps."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from onnx_bev._errors import Error
+import numpy as np
+from numpy.typing import NDArray
+
+from onnx_bev._errors import Error, InputError
 
 
 @contextlib.contextmanager
@@ -27,3 +30,13 @@ def staged(path: Path) -> Iterator[Path]:
                 os.replace(file, path.with_name(file.name))
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def read_sweep(path: Path, columns: int) -> NDArray[np.float32]:
+    """A KITTI or nuScenes `.bin` file: rows of little-endian float32, with no header."""
+    size = path.stat().st_size
+    if size % (4 * columns):
+        raise InputError(
+            f"{path} has {size} bytes, which do not divide into rows of {columns} float32 (KITTI has 4, nuScenes 5)"
+        )
+    return np.fromfile(path, "<f4").reshape(-1, columns)

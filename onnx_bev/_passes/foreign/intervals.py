@@ -26,7 +26,9 @@ def expand(g: Trace, starts: Term, lengths: Term, cells: Term, grid: int) -> tup
     """
     if starts.constant is None or lengths.constant is None or cells.constant is None:
         return _traced(g, *(term.to(np.int64).reshape(-1) for term in (starts, lengths, cells)), grid)
-    arrays = _now(*(array.astype(np.int64).ravel() for array in (starts.constant, lengths.constant, cells.constant)))
+    arrays = expand_arrays(
+        *(array.astype(np.int64).ravel() for array in (starts.constant, lengths.constant, cells.constant))
+    )
     return constant(g, arrays[0]), constant(g, arrays[1])
 
 
@@ -35,7 +37,8 @@ def constant(g: Trace, indices: Array) -> Term:
     return g.term(indices.clip(-1, 2**31 - 1).astype(np.int32))
 
 
-def _now(starts: Array, lengths: Array, cells: Array) -> tuple[Array, Array]:
+def expand_arrays(starts: Array, lengths: Array, cells: Array) -> tuple[Array, Array]:
+    """`expand` for int64 vectors."""
     if len(starts) != len(lengths):
         raise ModelError(f"there are {len(starts)} interval starts but {len(lengths)} lengths")
     starts, lengths = starts[lengths != 0], lengths[lengths != 0]

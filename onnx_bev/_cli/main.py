@@ -1,0 +1,92 @@
+"""The arguments of `onnx-bev`, and how it ends."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+from onnx_bev._cli import commands
+from onnx_bev._errors import Error
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2^31 - 1")
+    return int(text)
+
+
+def _dim(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE")
+    return name, _count(size)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("onnx-bev", description="Check and run ONNX models with onnx_bev operators.")
+    parser.add_argument("--version", action="version", version=metadata.version("onnx-bev"))
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, *paths: str) -> argparse.ArgumentParser:
+        function = getattr(commands, name)
+        sub = subparsers.add_parser(name, help=function.__doc__, description=function.__doc__)
+        sub.set_defaults(function=function)
+        for path in paths:
+            sub.add_argument(path, type=Path, metavar=path.upper())
+        return sub
+
+    check = command("check", "model")
+    check.add_argument("--ascend", action="store_true", help="add an NPU's limits, and print each node's work split")
+    check.add_argument("--cores", type=_count, metavar="N", help="the NPU's vector cores")
+    check.add_argument("--ub-bytes", type=_count, metavar="N", help="one core's unified buffer")
+    check.add_argument(
+        "--dim", type=_dim, action="append", default=[], metavar="NAME=SIZE", help="fix a dynamic size of the inputs"
+    )
+
+    run = command("run", "model")
+    run.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file or a .bin lidar sweep",
+    )
+    run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
+    run.add_argument("--time", type=_count, nargs="?", const=20, metavar="RUNS", help="time more runs (default 20)")
+    run.add_argument("--threads", type=_count, default=0, metavar="N", help="default: all cores")
+    run.add_argument("--columns", type=_count, metavar="N", help="a sweep's columns, if it has more than the model")
+
+    command("convert", "model", "out")
+    command("lower", "model", "out").add_argument(
+        "--keep-nodes", action="store_true", help="keep our nodes, and embed their bodies as local functions"
+    )
+    command("ops").add_argument("name", nargs="?", metavar="NAME")
+    demo = command("demo")
+    demo.add_argument("--scene", type=Path, metavar="scene.json", help="default: a generated street")
+    demo.add_argument("-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE.png")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and ("inputs" not in arguments or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        arguments.inputs += rest  # argparse drops inputs that follow an option
+    options = vars(arguments)
+    try:
+        options.pop("function")(**options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (Error, MemoryError) as error:
+        commands.say(f"error: {str(error) or 'out of memory'}", sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,99 @@
+"""Feeding a scene to the three models."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
+from onnx_bev._demo import models
+from onnx_bev._demo.scenes import Scene
+from onnx_bev._passes.check import check_model
+from onnx_bev._runtime.session import InferenceSession
+from onnx_bev._spec import Array
+from onnx_bev.geometry import camera_ranks
+
+_HEIGHT, _WIDTH, _STRIDE = 256, 704, 4
+_DEPTHS = np.arange(2, 50, models.CELL)
+_GROUND_BELOW = -1.2
+"""Lower points count as ground, for a lidar on a car's roof."""
+
+
+def _depth_weights(points: Array, projection: Array) -> Array:
+    """Lidar in the place of a depth network: `[bins, rows, columns]`, 1 where a feature pixel sees a surface."""
+    u, v, depth = projection[:, :3] @ points.T + projection[:, 3:]
+    ahead = depth > _DEPTHS[0]
+    u, v, depth, z = u[ahead] / depth[ahead], v[ahead] / depth[ahead], depth[ahead], points[ahead, 2]
+    edges = np.arange(0, _HEIGHT + 1, _STRIDE)
+    weights = np.zeros((len(_DEPTHS), _HEIGHT // _STRIDE, _WIDTH // _STRIDE), np.float32)
+    for column in range(_WIDTH // _STRIDE):
+        near = np.flatnonzero(abs(u - (column + 0.5) * _STRIDE) < _STRIDE * 0.6)
+        if len(near) < 2:
+            continue
+        near = near[np.argsort(v[near])]
+        # On a plane, inverse depth is linear between two beams. Skip the gaps from one surface to another.
+        ground = np.maximum(z[near][:-1], z[near][1:]) < _GROUND_BELOW
+        jumps = ~ground & (abs(np.diff(depth[near])) > 1)
+        at_edges = 1 / np.interp(edges, v[near], 1 / depth[near], np.nan, np.nan)
+        at_edges[np.append(jumps, False)[np.searchsorted(v[near], edges) - 1]] = np.nan
+        ends = np.stack([at_edges[:-1], at_edges[1:]])
+        ends[:, np.diff(np.interp(edges, v[near], np.append(0, jumps.cumsum()))) > 0] = np.nan
+        bins = _DEPTHS[:, None]
+        weights[:, :, column] = (bins > ends.min(axis=0) - models.CELL / 2) & (
+            bins < ends.max(axis=0) + models.CELL / 2
+        )
+    return weights
+
+
+def _camera_feed(scene: Scene) -> dict[str, Array]:
+    """Scale each image to the input's width and keep its bottom rows, as BEVDet does."""
+    rows, columns = _HEIGHT // _STRIDE, _WIDTH // _STRIDE
+    scales = [_WIDTH / image.width for image in scene.images]
+    tops = [round(image.height * scale) - _HEIGHT for image, scale in zip(scene.images, scales, strict=True)]
+    ranks = camera_ranks(
+        scene.cam2img,
+        scene.cam2lidar,
+        input_size=(_HEIGHT, _WIDTH),
+        feature_size=(rows, columns),
+        depths=_DEPTHS,
+        grid=models.GRID,
+        scale=scales,
+        crop=[(0, top) for top in tops],
+    )
+    points = scene.points[np.isfinite(scene.points).all(axis=1)]
+    colours, depths = [], []
+    for image, cam2img, pose, scale, top in zip(
+        scene.images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True
+    ):
+        small = image.resize((_WIDTH, top + _HEIGHT)).crop((0, top, _WIDTH, top + _HEIGHT))
+        colours.append(np.asarray(small.resize((columns, rows), Image.Resampling.BOX), np.float32))
+        to_input = np.array([[scale, 0, 0], [0, scale, -top], [0, 0, 1]])
+        depths.append(_depth_weights(points, to_input @ cam2img @ np.linalg.inv(pose)[:3]))
+    return {"depth": np.stack(depths), "colours": np.stack(colours), **ranks._asdict()}
+
+
+def run(scene: Scene, report: Callable[[str], None]) -> dict[str, Array]:
+    """Return each model's first output, by its name."""
+    feeds = {
+        "camera_bev": _camera_feed(scene),
+        "lidar_neighbourhoods": {"points": scene.points, "centres": scene.boxes[:, :3]},
+        "centerpoint_targets": {"boxes": scene.boxes, "labels": scene.labels},
+    }
+    sizes = (
+        f"{len(feeds['camera_bev']['ranks_bev']):,} ranks from {len(scene.images)} cameras",
+        f"{len(scene.boxes)} centres in {len(scene.points):,} points",
+        f"{len(scene.boxes)} boxes",
+    )
+    results = {}
+    for (name, model), size in zip(models.build().items(), sizes, strict=True):
+        check_model(model)
+        session = InferenceSession(model)
+        times = []
+        for _ in range(5):  # the first run compiles the kernels, or loads them from the cache
+            start = time.perf_counter()
+            results[session.get_outputs()[0].name] = session.run(None, feeds[name])[0]
+            times.append(time.perf_counter() - start)
+        report(f"{name:22} valid; {size}; {1000 * np.median(times):.2f} ms a run")
+    return results

@@ -1,0 +1,69 @@
+"""A frame of sensor data, and reading one from a scene.json."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from onnx_bev._errors import InputError
+from onnx_bev._files import read_sweep
+from onnx_bev._spec import Array
+
+CLASSES = 10
+
+
+@dataclass
+class Scene:
+    """Everything is in the lidar's frame: x to the right, y ahead, z up."""
+
+    images: list[Image.Image]
+    cam2img: Array
+    cam2lidar: Array
+    points: Array
+    """`[N, 3]`."""
+    boxes: Array
+    """`[n, 7]`: the centre, the sizes and the yaw."""
+    labels: Array
+    """From 0; -1 means "ignore"."""
+
+
+def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
+    for entry in entries:
+        try:
+            good = np.shape(entry[key]) == shape and np.isfinite(np.array(entry[key], float)).all()
+        except (TypeError, ValueError):
+            good = False
+        if not good:
+            raise ValueError(f"{key!r} is {entry[key]!r:.60}, expected {' x '.join(map(str, shape)) or 'a'} number(s)")
+    return np.array([entry[key] for entry in entries], float).reshape(-1, *shape)
+
+
+def read(path: Path) -> Scene:
+    """docs/cli.md describes the format."""
+    path = path / "scene.json" if path.is_dir() else path
+    try:
+        scene = json.loads(path.read_bytes())
+        cameras, boxes = scene["cameras"], scene["boxes"]
+        (columns,) = _numbers([scene["lidar"]], "columns")
+        labels = _numbers(boxes, "label")
+        if not cameras or columns < 3 or columns % 1:
+            raise ValueError("it needs a camera, and a lidar with 3 or more columns")
+        if not np.isin(labels, range(-1, CLASSES)).all():
+            raise ValueError(f"labels must be whole numbers from -1 to {CLASSES - 1}")
+        return Scene(
+            [Image.open(path.parent / camera["image"]).convert("RGB") for camera in cameras],
+            _numbers(cameras, "cam2img", 3, 3),
+            np.linalg.inv(_numbers(cameras, "lidar2cam", 4, 4)),
+            read_sweep(path.parent / scene["lidar"]["file"], int(columns))[:, :3],
+            _numbers(boxes, "box", 7).astype(np.float32),
+            labels.astype(np.int32),
+        )
+    except KeyError as error:
+        raise InputError(f"cannot read {path}: an entry lacks the key {error}") from None
+    except (OSError, ValueError, TypeError, RecursionError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read {path}: {error}") from None

@@ -1,0 +1,3 @@
+from onnx_bev._ops.bev_pool_v3.ascend import describe
+
+__all__ = ["describe"]
