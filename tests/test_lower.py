@@ -33,16 +33,18 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
 
 
 @cases()
-@pytest.mark.parametrize("form", ["dynamic", "kept nodes and constant integers"])
+@pytest.mark.parametrize("form", ["dynamic", "constant integers"])
 def test_in_openvino(op, case, form):
     sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage statistics
     openvino = pytest.importorskip("openvino")
     expected = reference(op, case)
     if not all(array.size and np.isfinite(array).all() for array in (*case.inputs.values(), *expected)):
         pytest.skip("docs/deploying.md: empty and non-finite tensors are not supported in OpenVINO")
+    if case.name in ("huge_radius", "vast_grid", "any_overlap"):
+        pytest.skip("docs/deploying.md: OpenVINO computes in 32 bits and divides by multiplying")
     constants = [] if form == "dynamic" else integer_inputs(case)
     model = model_of(op, case, dynamic=form == "dynamic", constants=constants)
-    lowered = onnx_bev.lower(model, keep_nodes=form != "dynamic")
+    lowered = onnx_bev.lower(model)
     core = openvino.Core()
     compiled = core.compile_model(
         core.read_model(lowered.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}

@@ -27,11 +27,17 @@ def dtype_of(value: ir.Value) -> str | None:
 
 def infer(model: ir.Model, *, strict: bool = False) -> str | None:
     """Fill in types and shapes; return what onnx objects to, which onnx-ir's own pass would swallow."""
+    proto = without_weights(model)
+    # Propagating shapes' values would try to read the weights that are left out, so make them inputs.
+    inputs = {value.name for value in proto.graph.input}
+    for index, weight in reversed(list(enumerate(proto.graph.initializer))):
+        if onnx.external_data_helper.uses_external_data(weight):
+            if weight.name not in inputs:
+                proto.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+            del proto.graph.initializer[index]
     token = lenient.set(True)
     try:
-        proto = onnx.shape_inference.infer_shapes(
-            without_weights(model), check_type=strict, strict_mode=strict, data_prop=True
-        )
+        proto = onnx.shape_inference.infer_shapes(proto, check_type=strict, strict_mode=strict, data_prop=not strict)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
         return str(error)
     finally:

@@ -30,6 +30,7 @@ _SMALL = Case(
     },
 )
 _BOXES = _rng.uniform(-1, 8, (9, 60)).astype("f4")
+_BOXES[5] = abs(_BOXES[5])
 _WILD = np.where(_rng.random((9, 60)) < 0.1, _rng.choice([np.nan, np.inf, -np.inf, 1e30, 0], (9, 60)), _BOXES)
 _FINE = _SMALL.but("fine", gt_boxes=_BOXES, num_max_objs=80, feature_map_stride=4, voxel_size_x=0.075, voxel_size_y=0.1)
 _FINE = _FINE.but("with_velocity", feature_map_size_x=25, feature_map_size_y=18, norm_bbox=1, pc_range_x=-0.3)

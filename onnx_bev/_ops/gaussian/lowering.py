@@ -12,7 +12,7 @@ def build(g: Trace, gt_boxes: Term, *, num_max_objs: int, **attrs: Any) -> list[
         return np.array([[attrs[f"{name}_x"]], [attrs[f"{name}_y"]]], dtype)
 
     def truncate(values: Term) -> tuple[Term, Term]:
-        fits = (values >= -(2.0**31)) & (values < 2.0**31) & ~g.IsNaN(values)
+        fits = (values >= -(2.0**31)) & (values < 2.0**31)
         return g.Where(fits, values, 0.0).to(np.int32), fits
 
     # Boxes of size zero are invalid, so padding first gives the outputs' zeros.
@@ -30,8 +30,9 @@ def build(g: Trace, gt_boxes: Term, *, num_max_objs: int, **attrs: Any) -> list[
             (np.float32(4) * o, (u + v) * (np.float32(-2) * o), u * v * (o - one)),
         )
     ]
-    undefined = g.IsNaN(roots[0]) | g.IsNaN(roots[1]) | g.IsNaN(roots[2])  # runtimes differ on Min of NaN
-    radius, sized = truncate(g.Where(undefined, np.inf, g.Min(*roots)))
+    radius, sized = truncate(g.Min(*roots))
+    sized = sized & (roots[0] + roots[1] + roots[2] > -np.inf)  # no NaN: runtimes differ on its Min
+    radius = g.Where(sized, radius, np.int32(0))
     cell, fits = truncate(center)
     good = fits & (cell >= np.int32(0)) & (cell < pair("feature_map_size", np.int32)) & (span > 0.0)
     valid = good.take(0) & good.take(1) & sized

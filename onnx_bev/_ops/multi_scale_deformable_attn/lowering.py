@@ -21,7 +21,6 @@ def build(g: Trace, value: Term, shapes: Term, starts: Term, locations: Term, we
 
     def neighbours(position: Term, size: Term) -> list[tuple[Term, Term, Term]]:
         """The cell on each side of a position: whether it is on the level, its index, and its share."""
-        position = g.Where(g.IsNaN(position), -2.0, position)
         low = g.Floor(position)
         sides = []
         for cell, share in ((low, 1.0 - (position - low)), (low + 1.0, position - low)):

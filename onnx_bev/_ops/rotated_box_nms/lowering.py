@@ -47,12 +47,12 @@ def build(g: Trace, boxes: Term, scores: Term, *, iou_threshold: float) -> list[
     cos = g.Sin(yaw + _F(np.pi / 2))  # older onnxruntimes have no float64 Cos
     shapes = g.Concat(planar.cut(0, 2), g.Max(planar.cut(3, 5), _F(0)) / _F(2), cos, g.Sin(yaw), axis=0)
 
-    def body(step: Term, left: Term) -> list[Term]:
-        best = left.cut(0, 1)
+    def body(step: Term, left: Term, keep: Term) -> list[Term]:
+        best = left.take(g.ArgMax(scores.take(left)))  # not by TopK, whose ties differ between runtimes
         dropped = _overlaps(g, shapes.take(best, axis=1), shapes.take(left, axis=1), iou_threshold)
         rest = left.take(g.NonZero(~dropped & ~left.equals(best)).reshape(-1))
-        return [(rest.size() > 0).reshape(), rest, best]
+        return [(rest.size() > 0).reshape(), rest, g.vector(keep, best)]
 
-    ranking = g.TopK(scores, scores.size(), outputs=2)[1]
-    _, keep = g.loop(scores.size(), body, [(ranking, np.int64, 1)], [(np.int64, 1)], go_on=g.term(True))
-    return [keep.reshape(-1).cut(0, -1)]
+    # Carried, not stacked: OpenVINO sizes a stacked output by the trip count, even if the Loop ends early.
+    carried = [(g.arange(scores.size()), np.int64, 1), ([-1], np.int64, 1)]
+    return [g.loop(scores.size(), body, carried, go_on=g.term(True))[1].cut(1, -1)]

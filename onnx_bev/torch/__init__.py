@@ -1,0 +1,34 @@
+"""The operators in PyTorch, with their upstream packages' signatures; see docs/exporting.md.
+
+Kernels run on the CPU in float32. Tensors on another device are copied there, and results come back on it.
+A plain `torch.onnx.export` writes one onnx_bev node for each call.
+"""
+
+import importlib.util
+
+if importlib.util.find_spec("torch") is None:
+    raise ImportError("onnx_bev.torch needs PyTorch: install onnx-bev with its [torch] extra")
+
+from onnx_bev.torch._attention import multi_scale_deformable_attn
+from onnx_bev.torch._boxes import nms3d, npu_draw_gaussian_to_heatmap, npu_gaussian
+from onnx_bev.torch._export import translation_table
+from onnx_bev.torch._points import ball_query, furthest_point_sample, grouping_operation, voxelization
+from onnx_bev.torch._pooling import bev_pool, bev_pool_v2, bev_pool_v3, bev_pool_v3_grad
+from onnx_bev.torch._select import select_with_bytes_mask
+
+__all__ = [
+    "ball_query",
+    "bev_pool",
+    "bev_pool_v2",
+    "bev_pool_v3",
+    "bev_pool_v3_grad",
+    "furthest_point_sample",
+    "grouping_operation",
+    "multi_scale_deformable_attn",
+    "nms3d",
+    "npu_draw_gaussian_to_heatmap",
+    "npu_gaussian",
+    "select_with_bytes_mask",
+    "translation_table",
+    "voxelization",
+]

@@ -1,0 +1,279 @@
+"""onnx_bev.torch: results, gradients, compiling and exporting."""
+
+import io
+
+import numpy as np
+import onnx
+import pytest
+
+import onnx_bev
+from tests.support import OPS, arrays, assert_same, cases, example, python, reference, stock
+
+torch = pytest.importorskip("torch")
+bev = onnx_bev.torch
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+DIFFERENTIABLE = ("BEVPoolV3", "SelectWithBytesMask", "StackGroupPoints", "MultiScaleDeformableAttn")
+
+
+def raw_call(op, case):
+    attrs = {"with_depth": "depth" in case.inputs, **op.parse_attributes(case.attrs)[0]}
+    args = [None if array is None else torch.tensor(array) for array in arrays(op, case)]
+    args += [attribute.kind(attrs[attribute.name]) for attribute in op.attributes]
+    return getattr(torch.ops.onnx_bev, op.function_name).default, args
+
+
+def listed(results):
+    results = results if isinstance(results, tuple | list) else [results]
+    return [result.numpy(force=True) for result in results if result is not None]
+
+
+@cases()
+def test_op(op, case):
+    function, args = raw_call(op, case)
+    expected = reference(op, case)
+    assert_same(listed(function(*args))[-len(expected) :], expected)
+
+
+@pytest.mark.parametrize("index", [0, 1, 2])
+@pytest.mark.parametrize("name", OPS)
+def test_opcheck(name, index):
+    function, args = raw_call(*example(name, index))
+    for arg in args:
+        if name in DIFFERENTIABLE and isinstance(arg, torch.Tensor) and arg.is_floating_point():
+            arg.requires_grad_()
+    assert set(torch.library.opcheck(function, args).values()) == {"SUCCESS"}
+
+
+def ints(high, *shape):
+    return torch.randint(high, shape)
+
+
+def pooling(n):
+    depth, feat = torch.rand(1, 2, 3, 2, 2), torch.randn(1, 2, 2, 3, 2).transpose(3, 4)
+    return depth, feat, ints(24, n), ints(8, n), ints(24, n)
+
+
+def intervals(n):
+    *inputs, ranks_bev = pooling(n)
+    lengths = ranks_bev.unique(return_counts=True)[1]
+    return *inputs, ranks_bev.sort().values.int(), (lengths.cumsum(0) - lengths).int(), lengths.int()
+
+
+def coordinates(n):
+    return torch.randn(n, 3), torch.stack([ints(size, n) for size in (2, 3, 2, 2)], 1)
+
+
+def boxes(n):
+    return torch.rand(n, 7) * torch.tensor([9, 9, 1, 5, 5, 2, 3]) + 0.1
+
+
+def counts(n):
+    return torch.tensor([n - 3, 3])
+
+
+def attention(n):
+    shapes = torch.tensor([[n, 2], [1, 2]])
+    # Away from whole pixels, where the gradient jumps.
+    pixels = ints(3, 2, n, 2, 2, 2, 2) - 0.25 + torch.rand(2, n, 2, 2, 2, 2) / 2
+    locations = pixels / shapes.flip(1)[:, None]
+    return torch.randn(2, 2 * n + 2, 2, 3), shapes, torch.tensor([0, 2 * n]), locations, torch.rand(2, n, 2, 2, 2)
+
+
+def targets(gt_boxes, labels):
+    center, radius, mask, ind, anno = bev.npu_gaussian(
+        gt_boxes, 2, np.float32(0.1), 1, 0.5, 0.5, 0, 0, 8, 6, max_objs=9
+    )
+    return bev.npu_draw_gaussian_to_heatmap(mask, labels + 1, center.t(), radius, 8, 6, 3), center, ind, anno
+
+
+def detect(all_boxes, scores):
+    keep = bev.nms3d(all_boxes, scores, 0.1)
+    return keep, all_boxes[keep]
+
+
+GRID = (2, 2, 2, 3, 3)
+# name: (function, inputs of size n, our nodes)
+CALLS = {
+    "bev_pool_v3": (lambda *x: bev.bev_pool_v3(*x, (*GRID[:4], x[1].shape[-1])), pooling, 1),
+    "bev_pool_v2": (lambda *x: bev.bev_pool_v2(*x[:5], GRID, *x[5:]), intervals, 1),
+    "bev_pool": (lambda *x: bev.bev_pool(*x, *GRID[:4]), coordinates, 1),
+    "grad": (bev.bev_pool_v3_grad, lambda n: (torch.randn(GRID), *pooling(n)), 1),
+    "grad_no_depth": (
+        lambda grad, feat, ranks: bev.bev_pool_v3_grad(grad, None, feat, None, None, ranks)[1],
+        lambda n: (torch.randn(GRID), torch.randn(n, 3), ints(24, n)),
+        1,
+    ),
+    "ball_query": (
+        lambda *x: bev.ball_query(0, 1, 4, *x),
+        lambda n: (torch.randn(3 * n, 3), torch.randn(n, 3), counts(3 * n), counts(n).int()),
+        1,
+    ),
+    "batched_query_and_group": (
+        lambda xyz, centres, x: bev.grouping_operation(x, bev.ball_query(0.0, 1.0, 4, xyz, centres)),
+        lambda n: (torch.randn(2, 3 * n, 3), torch.randn(2, n, 3), torch.randn(2, 5, 3 * n)),
+        2,
+    ),
+    "grouping": (
+        bev.grouping_operation,
+        lambda n: (
+            torch.randn(n, 2),
+            torch.cat([ints(3, n, 4), torch.tensor([[-1, 0, 0, 0]])]),
+            counts(n),
+            counts(n + 1),
+        ),
+        1,
+    ),
+    "targets": (targets, lambda n: (boxes(n), ints(3, n)), 2),
+    "select": (bev.select_with_bytes_mask, lambda n: (torch.randn(1), torch.randn(n, 4), ints(2, n, 6)), 1),
+    "select_number": (
+        lambda x, mask: bev.select_with_bytes_mask(x, 0, mask),
+        lambda n: (torch.randn(n, 4), ints(2, n, 4).bool()),
+        1,
+    ),
+    "voxelization": (
+        lambda points: bev.voxelization(points, [0.5, 0.5, 1], [0, 0, 0, 1, 1, 1], 3, 50),
+        lambda n: (torch.rand(n, 4) * (0.5 if n < 8 else 1.1),),
+        1,
+    ),
+    "sampling": (lambda xyz: bev.furthest_point_sample(xyz, 5), lambda n: (torch.randn(2, n, 3),), 1),
+    "nms": (detect, lambda n: (boxes(n), torch.rand(n)), 1),
+    "attention": (bev.multi_scale_deformable_attn, attention, 1),
+}
+WITH_GRADIENTS = ["bev_pool_v3", "bev_pool_v2", "bev_pool", "grouping", "select", "select_number", "attention"]
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("route", ["dynamo", "torchscript", "exported program"])
+@pytest.mark.parametrize("name", CALLS)
+def test_export_keeps_sizes_dynamic(name, route):
+    function, make, nodes = CALLS[name]
+    module, first, second = Wrapped(function).eval(), make(7), make(23)
+    axes = [[i for i, size in enumerate(a.shape) if size != b.shape[i]] for a, b in zip(first, second, strict=True)]
+    names = [f"x{number}" for number in range(len(first))]
+    shapes = (tuple(dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for dynamic in axes),)
+    if route == "torchscript":
+        file = io.BytesIO()
+        dynamic_axes = {x: {i: f"{x}_{i}" for i in dynamic} for x, dynamic in zip(names, axes, strict=True)}
+        torch.onnx.export(module, first, file, input_names=names, dynamic_axes=dynamic_axes, dynamo=False)
+        model = onnx.load_from_string(file.getvalue())
+    elif route == "dynamo":
+        model = torch.onnx.export(module, first, input_names=names, dynamic_shapes=shapes).model_proto
+    else:
+        program = torch.export.export(module, first, dynamic_shapes=shapes)
+        table = bev.translation_table()
+        model = torch.onnx.export(program, input_names=names, custom_translation_table=table).model_proto
+    assert sum(node.domain == "onnx_bev" for node in model.graph.node) == nodes
+    onnx_bev.check_model(model)
+    for session in (onnx_bev.InferenceSession(model), stock(onnx_bev.lower(model))):
+        for inputs in (first, second):
+            feed = {meta.name: inputs[names.index(meta.name)].numpy() for meta in session.get_inputs()}
+            assert_same(session.run(None, feed), listed(function(*inputs)))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_compile_has_no_graph_break(name):
+    function, make, _ = CALLS[name]
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    for size in (7, 23):
+        inputs = make(size)
+        leaves = [x.requires_grad_() for x in inputs if x.is_floating_point() and name in WITH_GRADIENTS]
+        results = compiled(*inputs), function(*inputs)
+        assert_same(*map(listed, results))
+        if leaves:
+            assert_same(*(listed(torch.autograd.grad(result.square().sum(), leaves)) for result in results))
+
+
+@pytest.mark.filterwarnings("ignore:Input #")
+@pytest.mark.parametrize("name", WITH_GRADIENTS)
+def test_gradients(name):
+    function, make, _ = CALLS[name]
+    inputs = [x.requires_grad_(x.is_floating_point()) for x in make(6)]
+    assert torch.autograd.gradcheck(function, inputs, eps=1e-2, atol=1e-3, rtol=1e-2)
+
+
+def test_pooling_layouts():
+    feats, coords = coordinates(40)
+    expected = torch.zeros(GRID).index_put_(tuple(coords.T[[3, 2, 0, 1]]), feats, accumulate=True)
+    torch.testing.assert_close(bev.bev_pool(feats.half(), coords, *GRID[:4]), expected.movedim(4, 1), atol=0.01, rtol=0)
+    with pytest.raises(onnx_bev.InputError, match="'ranks_bev' has 2147483647"):
+        bev.bev_pool(feats[:1], torch.tensor([[0, 3, 0, 0]]), *GRID[:4])
+
+
+def test_bev_pool_v2_ignores_padding():
+    inputs = intervals(20)
+    padded = [torch.cat([x, x[:5] * 0]) if x.dim() == 1 else x for x in inputs]
+    function = CALLS["bev_pool_v2"][0]
+    assert torch.equal(function(*padded), function(*inputs))
+    with pytest.raises(RuntimeError, match="padded"):
+        torch.compile(function, backend="aot_eager")(*padded)
+
+
+def test_gaussian_has_drivingsdks_layout():
+    op, case = example("Gaussian")
+    center, radius, mask, ind, anno = bev.npu_gaussian(
+        torch.tensor(case.inputs["gt_boxes"].T), 1, 0.1, 2, 1, 1, 0, 0, 8, 4, False, True, False, 3
+    )
+    assert ind.dtype == torch.int64
+    assert_same(listed([center.T, radius, mask, ind.int(), anno.T]), reference(op, case))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([2**32]), GRID), "'ranks_bev' has 2147483647"),
+        (lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([0.5]), GRID), "'ranks_bev' is float32"),
+        (lambda: bev.bev_pool_v3(*pooling(1), (2, 2, 2.5, 3, 3)), "attribute 'h' is 2.5"),
+        (
+            lambda: bev.ball_query(0, 1, 4, torch.ones(3, 5), torch.ones(5, 3), counts(5), counts(5)),
+            r"expected \[N, 3\]",
+        ),
+        (lambda: bev.ball_query(0.1, 1, 4, torch.ones(1, 5, 3), torch.ones(1, 5, 3)), "only 0 is supported"),
+        (lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -1), "'max_points' is -1"),
+        (lambda: bev.nms3d(np.zeros((1, 7)), torch.ones(1), 0.1), "'boxes' is ndarray"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(onnx_bev.InputError, match=message):
+        call()
+
+
+def test_results_come_back_on_the_inputs_device():
+    python("""
+        import torch, torch._lazy.ts_backend, onnx_bev.torch as bev
+        torch._lazy.ts_backend.init()  # a device other than the CPU that needs no hardware
+        x, mask = torch.tensor([[1.0, 2.0]]), torch.tensor([[0, 1]], dtype=torch.uint8)
+        moved = x.to("lazy").requires_grad_()
+        y = bev.select_with_bytes_mask(moved, 5.0, mask)
+        y.sum().backward()
+        assert (y.device.type, moved.grad.device.type) == ("lazy", "lazy")
+        assert (y.cpu().tolist(), moved.grad.cpu().tolist()) == ([[1, 5]], [[1, 0]])
+        assert bev.select_with_bytes_mask(x.to("meta"), 5.0, mask.to("meta")).is_meta
+    """)
+
+
+def test_data_loader_workers_after_the_parent_used_threads():
+    python("""
+        import torch, onnx_bev.torch as bev
+        feats, coords = torch.ones(100_000, 16), torch.zeros(100_000, 4, dtype=torch.int32)
+        coords[::2, 0] = 1
+        def pooled(batch):
+            torch.set_num_threads(1)
+            return bev.bev_pool(feats * batch[0], coords, 1, 1, 2, 1).max().item()
+        assert bev.bev_pool(feats, coords, 1, 1, 2, 1).max() == 50_000
+        loader = torch.utils.data.DataLoader([1, 2, 3], num_workers=2, collate_fn=pooled, timeout=120)
+        assert list(loader) == [50_000, 100_000, 150_000]
+    """)
