@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from onnx_bev import _schema
@@ -56,3 +57,5 @@ def __dir__() -> list[str]:
 
 
 _schema.register()
+# onnxruntime 1.32 starts a telemetry thread on import, and a forked child then hangs at exit waiting for it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -11,7 +11,7 @@ import numpy as np
 from onnx_bev._checks import first
 from onnx_bev._compute.context import Context
 from onnx_bev._errors import InputError
-from onnx_bev._shapes import Sizes
+from onnx_bev._shapes import Shape, Sizes
 from onnx_bev._spec import Array, Check, Operator, Types
 
 _Plan = tuple[list[Any], Sizes, list[tuple[Check, list[int]]]]
@@ -32,8 +32,9 @@ class Call:
         fed: Sequence[str],
         constants: Mapping[str, Array],
         context: Context | None,
+        declared: Mapping[str, Shape | None] | None = None,
     ) -> None:
-        """With no `context`, calls go to the reference instead of the kernel."""
+        """With no `context`, calls go to the reference. The `declared` shapes are only a hint for speed."""
         self.label = label
         self._op, self._attrs, self._fed, self._constants = op, attrs, fed, constants
         self._slots = {tensor.name: slot for slot, tensor in enumerate(op.inputs)}
@@ -45,7 +46,7 @@ class Call:
         else:
             kernel = op.part("kernel")
             if constants and hasattr(kernel, "prepare"):
-                context.prepared = kernel.prepare(constants)
+                context.prepared = kernel.prepare(constants, declared or {})
             self._run = functools.partial(kernel.run, context, **attrs)
 
     def __call__(self, arrays: Sequence[Array]) -> tuple[Array | None, ...]:
@@ -82,7 +83,7 @@ class Call:
 
 def widened(array: Array) -> Array:
     """`array` as kernels take it."""
-    return np.require(array, np.float32 if array.dtype == np.float16 else None, "CAE")
+    return np.require(array, np.float32 if array.dtype == np.float16 else array.dtype, ["C", "A", "E"])
 
 
 def call(

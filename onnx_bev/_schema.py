@@ -45,7 +45,8 @@ def _infer(op: Operator, ctx: Any) -> None:
     attrs, problems = op.parse_attributes(
         {name: helper.get_attribute_value(proto) for name, proto in given.items() if proto is not None}
     )
-    inputs = {t.name: ctx.get_input_type(i).tensor_type for i, t in enumerate(op.inputs) if ctx.has_input(i)}
+    types = {t.name: ctx.get_input_type(i) for i, t in enumerate(op.inputs) if ctx.has_input(i)}
+    inputs = {name: proto.tensor_type for name, proto in types.items() if proto is not None}
     dtypes, type_problems = op.infer_types({name: dtype_name(t.elem_type) for name, t in inputs.items()})
     sizes = op.infer_sizes(attrs, {name: _shape(t) for name, t in inputs.items()}, complete=False)
     problems += type_problems + sizes.problems

@@ -31,7 +31,7 @@ def product(dims: Sequence[Dim] | None) -> Dim:
     return None if dims is None or _opaque(*dims) else math.prod(dims)
 
 
-def least(dim: Dim, limit: int | None) -> Dim:
+def least(dim: Dim, limit: Dim) -> Dim:
     if _opaque(dim, limit):
         return None
     return min(dim, limit) if known(dim) else dim.__sym_min__(limit)

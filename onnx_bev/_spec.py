@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import importlib
 import math
-import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -53,6 +52,8 @@ class Tensor:
     optional: bool = False
     hint: str = ""
     """Added to the error when the shape would fit with its last two axes swapped."""
+    used_rows: str = ""
+    """For an output padded with zeros, the output that counts its real rows."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Attribute:
         if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
             value = value.item()
         if self.kind is float:
-            valid = isinstance(value, numbers.Real) and abs(value) <= float(np.finfo(np.float32).max)
+            valid = isinstance(value, int | float) and abs(value) <= float(np.finfo(np.float32).max)
             parsed: int | float = float(np.float32(value)) if valid else 0
         else:
             valid = isinstance(value, int) and (value in (0, 1) if self.kind is bool else abs(value) < 2**31)

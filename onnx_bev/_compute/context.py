@@ -57,7 +57,7 @@ class Context:
         self, count: int, nanoseconds: float, kernel: Callable[..., object], *args: Any, per_thread: int = 2
     ) -> None:
         """Cover range(count) with calls of `kernel(*args, start, stop)`."""
-        parts = min(count, self.parts(nanoseconds, per_thread))
+        parts = 1 if count and nanoseconds < 2 * _WAKE_NS else min(count, self.parts(nanoseconds, per_thread))
         if parts == 1:
             kernel(*args, 0, count)
         elif parts:

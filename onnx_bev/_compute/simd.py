@@ -1,6 +1,7 @@
 """float32 vectors of a width fixed at compile time, for kernels.
 
-They are LLVM's portable vectors: a width of 80 becomes ten AVX registers or twenty NEON ones.
+A width is below 8 or a multiple of it. They are arrays of LLVM's portable 8-lane vectors, so a width of 80
+is ten AVX registers or twenty NEON ones; LLVM would keep one 80-lane vector as scalars on the stack.
 `+`, `-` and `*` round like scalar code; only `multiply_add` may fuse. Loads and stores take an offset
 into an array's flat, C-contiguous data, and check nothing.
 """
@@ -36,19 +37,29 @@ def blocks(channels: int) -> tuple[tuple[int, int, int], ...]:
 
 class Vector(types.Type):
     def __init__(self, width: int) -> None:
-        self.width = width
+        self.width, self.lanes = width, min(width, 8)
+        self.register = ir.VectorType(_FLOAT, self.lanes)
+        self.registers = ir.ArrayType(self.register, width // self.lanes)
         super().__init__(f"float32x{width}")
+
+    def split(self, builder: Any, value: Any) -> list[Any]:
+        return [builder.extract_value(value, i) for i in range(self.registers.count)]
+
+    def map(self, builder: Any, function: Any, *values: Any) -> Any:
+        parts = zip(*(self.split(builder, value) for value in values), strict=True)
+        return cgutils.pack_array(builder, [function(*registers) for registers in parts])
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.width))
+        super().__init__(manager, vector, vector.registers)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, vector: Any) -> Any:
-    data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [offset]), vector.as_pointer())
+def _address(context: Any, builder: Any, array_type: Any, args: Any, pointee: Any, skip: int = 0) -> Any:
+    """The address `skip` elements past `args[0][args[1]]`."""
+    data = context.make_array(array_type)(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(builder.gep(data, [args[1]]), [_I64(skip)]), pointee.as_pointer())
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -58,45 +69,62 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    vector = Vector(width.literal_value)
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(_address(context, builder, array, args[0], args[1], vector), align=4)
+        places = (_address(context, builder, array, args, vector.register, i) for i in range(0, vector.width, 8))
+        return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
-    return Vector(width.literal_value)(array, types.int64, width), emit
+    return vector(array, types.int64, width), emit
 
 
-@intrinsic
-def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type), align=4)
+def _storing(past_the_cache: bool) -> Any:
+    def typer(_: Any, array: Any, offset: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            for i, register in enumerate(vector.split(builder, args[2])):
+                place = _address(context, builder, array, args, vector.register, 8 * i)
+                instruction = builder.store(register, place, align=32 if past_the_cache else 4)
+                if past_the_cache:
+                    instruction.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    return types.void(array, types.int64, vector), emit
+        return types.void(array, types.int64, vector), emit
+
+    return intrinsic(typer)
+
+
+store = _storing(past_the_cache=False)
+stream = _storing(past_the_cache=True)
+"""Like `store`, without reading the old contents into the cache. The address must be a multiple of 32."""
 
 
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, width: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        blank = ir.Constant(context.get_value_type(signature.return_type), ir.Undefined)
-        lanes = ir.Constant(ir.VectorType(_I32, width.literal_value), None)
-        return builder.shuffle_vector(builder.insert_element(blank, args[0], _I32(0)), blank, lanes)
+    vector = Vector(width.literal_value)
 
-    return Vector(width.literal_value)(types.float32, width), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        blank = ir.Constant(vector.register, ir.Undefined)
+        first_lane = ir.Constant(ir.VectorType(_I32, vector.lanes), None)
+        register = builder.shuffle_vector(builder.insert_element(blank, args[0], _I32(0)), blank, first_lane)
+        return cgutils.pack_array(builder, [register] * vector.registers.count)
+
+    return vector(types.float32, width), emit
 
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{a.width}f32", args[0].type, *args)
+        return a.map(builder, functools.partial(_call, builder, f"llvm.fmuladd.v{a.lanes}f32", a.register), *args)
 
     return a(a, b, c), emit
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, in an order that the compiler picks once."""
+    """The sum of the lanes, in an order that is fixed at compile time."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = _call(builder, f"llvm.vector.reduce.fadd.v{vector.width}f32", _FLOAT, _FLOAT(-0.0), args[0])
+        register = functools.reduce(builder.fadd, vector.split(builder, args[0]))
+        result = _call(builder, f"llvm.vector.reduce.fadd.v{vector.lanes}f32", _FLOAT, _FLOAT(-0.0), register)
         result.fastmath.add("reassoc")
         return result
 
@@ -108,7 +136,11 @@ def less(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where a[i] < b[i]."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(a.width)), _I64)
+        bits = _I64(0)
+        for i, pair in enumerate(zip(a.split(builder, args[0]), a.split(builder, args[1]), strict=True)):
+            mask = builder.zext(builder.bitcast(builder.fcmp_ordered("<", *pair), ir.IntType(a.lanes)), _I64)
+            bits = builder.or_(bits, builder.shl(mask, _I64(8 * i)))
+        return bits
 
     return types.int64(a, b), emit
 
@@ -126,7 +158,7 @@ def highest_bit(_: Any, bits: Any) -> Any:
 def _define(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+        return a(a, b), lambda context, builder, signature, args: a.map(builder, getattr(builder, instruction), *args)
 
     @overload(python_operator, inline="always")
     def _(a: Any, b: Any) -> Any:
@@ -142,3 +174,14 @@ def _define(python_operator: Any, instruction: str) -> None:
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start fetching the cache line of an element, which need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, array, args, ir.IntType(8))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    return types.void(array, types.int64), emit

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from onnx_bev._demo import models
-from onnx_bev._demo.scenes import Scene
+from onnx_bev._demo.scenes import Scene, network_images
 from onnx_bev._passes.check import check_model
 from onnx_bev._runtime.session import InferenceSession
 from onnx_bev._spec import Array
@@ -48,10 +48,8 @@ def _depth_weights(points: Array, projection: Array) -> Array:
 
 
 def _camera_feed(scene: Scene) -> dict[str, Array]:
-    """Scale each image to the input's width and keep its bottom rows, as BEVDet does."""
     rows, columns = _HEIGHT // _STRIDE, _WIDTH // _STRIDE
-    scales = [_WIDTH / image.width for image in scene.images]
-    tops = [round(image.height * scale) - _HEIGHT for image, scale in zip(scene.images, scales, strict=True)]
+    images, scales, tops = network_images(scene, _HEIGHT, _WIDTH)
     ranks = camera_ranks(
         scene.cam2img,
         scene.cam2lidar,
@@ -64,11 +62,8 @@ def _camera_feed(scene: Scene) -> dict[str, Array]:
     )
     points = scene.points[np.isfinite(scene.points).all(axis=1)]
     colours, depths = [], []
-    for image, cam2img, pose, scale, top in zip(
-        scene.images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True
-    ):
-        small = image.resize((_WIDTH, top + _HEIGHT)).crop((0, top, _WIDTH, top + _HEIGHT))
-        colours.append(np.asarray(small.resize((columns, rows), Image.Resampling.BOX), np.float32))
+    for image, cam2img, pose, scale, top in zip(images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True):
+        colours.append(np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32))
         to_input = np.array([[scale, 0, 0], [0, scale, -top], [0, 0, 1]])
         depths.append(_depth_weights(points, to_input @ cam2img @ np.linalg.inv(pose)[:3]))
     return {"depth": np.stack(depths), "colours": np.stack(colours), **ranks._asdict()}

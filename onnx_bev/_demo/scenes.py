@@ -32,6 +32,17 @@ class Scene:
     """From 0; -1 means "ignore"."""
 
 
+def network_images(scene: Scene, height: int, width: int) -> tuple[list[Image.Image], list[float], list[int]]:
+    """Scale each image to `width` and keep its bottom rows, as BEVDet does; also return the scales and rows cut."""
+    scales = [width / image.width for image in scene.images]
+    tops = [round(image.height * scale) - height for image, scale in zip(scene.images, scales, strict=True)]
+    images = [
+        image.resize((width, max(top + height, 1))).crop((0, top, width, top + height))
+        for image, top in zip(scene.images, tops, strict=True)
+    ]
+    return images, scales, tops
+
+
 def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
     for entry in entries:
         try:

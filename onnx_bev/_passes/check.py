@@ -11,6 +11,7 @@ from onnx_bev._passes.foreign import convert_nodes, is_foreign
 from onnx_bev._passes.inference import infer
 from onnx_bev._passes.loading import Source, load, without_weights
 from onnx_bev._passes.sites import Site, find_sites, unknown_nodes
+from onnx_bev._registry import operators
 from onnx_bev._spec import DOMAIN
 
 
@@ -34,7 +35,9 @@ def standard_problems(model: ir.Model, *, structure: bool = True) -> list[str]:
             onnx.checker.check_model(proto)
         except (onnx.checker.ValidationError, ValueError) as error:
             problems.append(" ".join(str(error).split()))
-    return problems or [line for line in (infer(model, strict=True) or "").splitlines() if line.strip()]
+    lines = problems or (infer(model, strict=True) or "").splitlines()
+    ours = tuple(f"(op_type:{name}," for name in operators())  # those are listed already, and more clearly
+    return [line for line in lines if line.strip() and (structure or not any(name in line for name in ours))]
 
 
 def checked_sites(model: ir.Model) -> list[Site]:

@@ -9,36 +9,12 @@ from onnx_bev._passes.loading import read
 from onnx_bev._spec import Array
 
 # Exporters leave such arithmetic on large constants unfolded. None of these creates data from a shape.
-_FOLDED = frozenset(
-    [
-        "Add",
-        "And",
-        "Cast",
-        "CastLike",
-        "Clip",
-        "Concat",
-        "Equal",
-        "Gather",
-        "Greater",
-        "GreaterOrEqual",
-        "Identity",
-        "Less",
-        "LessOrEqual",
-        "Max",
-        "Min",
-        "Mul",
-        "Not",
-        "Or",
-        "Reshape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Sub",
-        "Transpose",
-        "Unsqueeze",
-        "Where",
-    ]
-)
+_FOLDED = {
+    *("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Concat", "Gather", "Slice", "Split", "Where"),
+    *("Add", "Clip", "Max", "Min", "Mul", "Sub"),
+    *("And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"),
+}
 _DEEPEST = 64
 _MOST_ELEMENTS = 2**26
 
@@ -73,7 +49,7 @@ class Constants:
             array = self.get(source, depth + 1)
             if array is None:
                 return None
-            feeds[source.name] = array
+            feeds[source.name or ""] = array
         if (
             value.shape is not None
             and value.shape.is_static()
@@ -87,6 +63,7 @@ class Constants:
         names = [onnx.ValueInfoProto(name=name) for name in (*feeds, value.name)]
         graph = onnx.helper.make_graph([ir.to_proto(node)], "fold", names[:-1], names[-1:])
         try:
-            return np.array(ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feeds)[0], order="C")
+            (result,) = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feeds)
+            return np.array(result, order="C")
         except Exception:  # folding is optional; onnxruntime reports a broken node itself
             return None

@@ -113,7 +113,7 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
     }
     try:
         for value, tensor in weights.items():  # to onnx, a location that starts with "#" is in memory
-            shape = ir.Shape(tensor.shape)
+            shape = ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
                 "#weights", None, None, tensor.dtype, shape=shape, name=value.name or ""
             )

@@ -89,7 +89,7 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
     else:
         for site in sites:
             _expand(site)
-        for importer in (graph, *graph.functions.values()):
+        for importer in (graph.graph, *(function.graph for function in graph.functions.values())):
             importer.opset_imports.pop(DOMAIN, None)
     NameFixPass()(graph)
     raise_problems(standard_problems(graph))

@@ -154,7 +154,7 @@ def unknown_nodes(model: ir.Model, *, standard_only: bool = False) -> list[str]:
             return onnx.defs.has(node.op_type, node.domain)
         return not standard_only and node.domain.startswith(_RUNTIME_DOMAINS)
 
-    roots = (model.graph, *(function for key, function in model.functions.items() if key[0] != DOMAIN))
+    roots = (model.graph, *(function.graph for key, function in model.functions.items() if key[0] != DOMAIN))
     unknown = [node for root in roots for node in root.all_nodes() if not is_known(node)]
     firsts = {(node.domain, node.op_type): node for node in reversed(unknown)}
     return [

@@ -1,6 +1,7 @@
 """The Python custom ops of onnxruntime-extensions through which every node runs.
 
-A bridge node has only a handle as its attribute; the attributes and constant inputs stay on this side.
+A bridge node's first input is a handle, which the extension passes faster than an attribute. The real
+attributes and the constant inputs stay on this side.
 It never raises. Its last output is a status: zero, or a ticket under which the exception waits here.
 """
 
@@ -16,11 +17,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnxruntime_extensions import PyOp, onnx_op
 
-from onnx_bev._dispatch import Call
 from onnx_bev._errors import InputError
 from onnx_bev._passes.sites import PRIVATE_DOMAIN
 from onnx_bev._registry import OPERATORS
 from onnx_bev._runtime import lifecycle
+from onnx_bev._runtime.padding import Runner
 from onnx_bev._schema import elem_type
 from onnx_bev._shapes import Shape, show
 from onnx_bev._spec import Array, Operator
@@ -53,7 +54,8 @@ class _Result:
 class Target:
     """What a handle stands for."""
 
-    call: Call
+    call: Runner
+    label: str
     fixed_shapes: Sequence[Shape | None]
     """For outputs that the user may have allocated, the only shape that onnxruntime survives."""
     note: str
@@ -92,10 +94,10 @@ def _register(op: Operator) -> None:
     dtypes = [np.dtype(tensor.types.dtypes[-1]) for tensor in op.outputs]
     blanks = [np.empty(0, dtype) for dtype in dtypes]
 
-    def invoke(*arrays: Array, handle: int) -> tuple[_Result, ...]:
+    def invoke(handle: Array, *arrays: Array) -> tuple[_Result, ...]:
         target = None
         try:
-            target = _targets[handle]
+            target = _targets[handle.item()]
             if lifecycle.stopping():
                 raise SystemExit
             results = []
@@ -103,10 +105,10 @@ def _register(op: Operator) -> None:
                 if result is None:
                     result = blank
                 elif result.dtype != blank.dtype or not result.flags.c_contiguous:
-                    raise TypeError(f"{target.call.label}: the kernel's result has the wrong type or layout")
+                    raise TypeError(f"{target.label}: the kernel's result has the wrong type or layout")
                 elif fixed is not None and result.shape != fixed:
                     raise InputError(
-                        f"{target.call.label}: the result is {show(result.shape)}, but the model declares {show(fixed)}"
+                        f"{target.label}: the result is {show(result.shape)}, but the model declares {show(fixed)}"
                     )
                 results.append(_Result(result, result.shape))
             return (*results, _OK)
@@ -121,12 +123,11 @@ def _register(op: Operator) -> None:
             dummies = [_Result(blank, fixed or (0,)) for blank, fixed in zip(blanks, shapes, strict=True)]
             return (*dummies, _Result(np.array(ticket, np.int64), ()))
 
-    for count in range(1, len(op.inputs) + 1):
+    for count in range(len(op.inputs) + 1):
         onnx_op(
             op_type=f"{PRIVATE_DOMAIN}::{op_type(op, count)}",
-            inputs=[PyOp.undefined] * count,
+            inputs=[PyOp.dt_int64, *[PyOp.undefined] * count],
             outputs=[*(elem_type(dtype.name) for dtype in dtypes), PyOp.dt_int64],
-            attrs={"handle": PyOp.dt_int64},
         )(invoke)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,11 +37,11 @@ def _entry(options: onnxruntime.SessionOptions, key: str) -> str | None:
         return None
 
 
-def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str, attributes: str = "") -> bool:
+def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
     """Whether the options already load an operator. The probe fails to load either way, so nothing runs."""
     probe = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["{domain}": 1]> probe (float x) => (float y)'
-        f"{{ a, b = {domain}.{op_type} {attributes} (x)  y = {domain}.Absent (a) }}"
+        f"{{ a, b = {domain}.{op_type} (x)  y = {domain}.Absent (a) }}"
     )
     profiling, options.enable_profiling = options.enable_profiling, False
     try:
@@ -54,17 +53,6 @@ def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str, attri
     raise AssertionError("onnxruntime loaded an operator that does not exist")
 
 
-def _add_library(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
-    options.register_custom_ops_library(get_library_path())
-    return options
-
-
-@functools.cache
-def _defaults() -> onnxruntime.SessionOptions:
-    """Shared, because the extension leaks a little each time that it is loaded."""
-    return _add_library(onnxruntime.SessionOptions())
-
-
 @contextlib.contextmanager
 def prepared(
     options: onnxruntime.SessionOptions | None, data_folder: Path | None, kernels: bool
@@ -72,11 +60,12 @@ def prepared(
     """Options with which to open a session inside the block. `kernels` says whether it has our nodes."""
     with _lock:
         if options is None:
-            options = _defaults() if kernels and not data_folder else _add_library(onnxruntime.SessionOptions())
-        elif not _knows(options, PRIVATE_DOMAIN, bridge.op_type(OPERATORS[0], 1), "<handle = 0>"):
+            options = onnxruntime.SessionOptions()
+            options.register_custom_ops_library(get_library_path())
+        elif not _knows(options, PRIVATE_DOMAIN, bridge.op_type(OPERATORS[0], 0)):
             # Loading the library a second time would break every later session with these options.
             if not _knows(options, "ai.onnx.contrib", "NegPos"):
-                _add_library(options)
+                options.register_custom_ops_library(get_library_path())
             elif kernels:
                 raise Error(
                     "these SessionOptions loaded onnxruntime-extensions before onnx_bev added its operators; "

@@ -8,11 +8,13 @@ import onnx_ir as ir
 from onnx_bev._compute.context import Context
 from onnx_bev._dispatch import Call, widened
 from onnx_bev._errors import ModelError
+from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.editing import is_used, label, replace, trace_for
 from onnx_bev._passes.foreign import conversion_note
 from onnx_bev._passes.inference import dtype_of
 from onnx_bev._passes.sites import PRIVATE_DOMAIN, Site
 from onnx_bev._runtime import bridge
+from onnx_bev._runtime.padding import without_padding
 from onnx_bev._shapes import Shape, known
 from onnx_bev._spec import Tensor
 from onnx_bev._tracing import Term, Trace
@@ -34,11 +36,11 @@ def _fixed_shape(model: ir.Model, value: ir.Value, dtype: str | None, shape: Sha
     return shape if final and dtype not in (None, "float16") and shape and known(*shape) else None
 
 
-def rewrite(model: ir.Model, site: Site, threads: int) -> int:
+def rewrite(model: ir.Model, site: Site, constant: Constants, threads: int) -> int:
     """Replace the site's node, and return the handle that the caller must release."""
     node, op, inputs = site.node, site.op, site.inputs
-    fed = [name for name in inputs if name not in site.constants] or [next(iter(inputs))]
-    constants = {name: widened(array) for name, array in site.constants.items() if name not in fed}
+    fed = [name for name in inputs if name not in site.constants]
+    constants = {name: widened(array) for name, array in site.constants.items()}
     dtypes = [dtype_of(value) for value in node.outputs]
     if model.opset_imports[""] < 15 and any(v.name and t is None for v, t in zip(node.outputs, dtypes, strict=True)):
         raise ModelError(f"{label(node)}: the type of its output is unknown; declare it in value_info")
@@ -46,23 +48,24 @@ def rewrite(model: ir.Model, site: Site, threads: int) -> int:
         _fixed_shape(model, value, dtype, site.sizes.outputs.get(tensor.name))
         for tensor, value, dtype in zip(op.outputs, node.outputs, dtypes, strict=True)
     ]
-    call = Call(op, site.attrs, label(node), fed, constants, Context(threads))
-    handle = bridge.add(bridge.Target(call, fixed, conversion_note(node)))
+    call = Call(op, site.attrs, label(node), fed, constants, Context(threads), site.sizes.inputs)
+    handle = bridge.add(bridge.Target(without_padding(site, call, constant), call.label, fixed, conversion_note(node)))
 
     g = trace_for(node)
     operands = [_operand(g, tensor, inputs[tensor.name]) for tensor in op.inputs if tensor.name in fed]
     *raw, status = g.op(
-        bridge.op_type(op, len(fed)), *operands, outputs=len(op.outputs) + 1, domain=PRIVATE_DOMAIN, handle=handle
+        bridge.op_type(op, len(fed)), handle, *operands, outputs=len(op.outputs) + 1, domain=PRIVATE_DOMAIN
     )
     g.tape.nodes[-1].name = node.name or g.tape.nodes[-1].name
     # A ticket is out of this Gather's range, so onnxruntime fails the run with the ticket in its message.
     zero = g.Gather(np.zeros(1, np.int64), status)
-    g.tape.nodes[-1].name += "_raises_the_onnx_bev_error"
+    g.tape.nodes[-1].name = f"{zero.value.name}_raises_the_onnx_bev_error"
 
     results: list[Term | None] = []
     for tensor, value, dtype, result, shape in zip(op.outputs, node.outputs, dtypes, raw, fixed, strict=True):
         if shape is None and is_used(value):
             result = g.Reshape(result, g.Shape(result) + zero)  # no copy, but consumers now wait for the guard
+            g.Gather(result, np.zeros(0, np.int64))  # a second reader, or onnxruntime merges it into a next Reshape
             if dtype is None:
                 result = g.CastLike(result, next(inputs[t.name] for t in op.inputs if t.types == tensor.types))
             elif dtype == "float16":

@@ -15,6 +15,7 @@ from onnx_ir.passes.common import NameFixPass
 from onnx_bev._compute.threads import Pool
 from onnx_bev._errors import ModelError, raise_problems
 from onnx_bev._passes.check import analyse
+from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.loading import Source, load
 from onnx_bev._passes.sites import PRIVATE_DOMAIN, unknown_nodes
 from onnx_bev._runtime import bridge, lifecycle, options
@@ -66,8 +67,9 @@ class InferenceSession(onnxruntime.InferenceSession):
             weakref.finalize(self, bridge.release, handles).atexit = False
             model.opset_imports.setdefault("", 18)
             model.opset_imports[PRIVATE_DOMAIN] = 1
+            constants, threads = Constants(model), sess_options.intra_op_num_threads if sess_options else 0
             for site in sites:
-                handles.append(rewrite(model, site, sess_options.intra_op_num_threads if sess_options else 0))
+                handles.append(rewrite(model, site, constants, threads))
             NameFixPass()(model)
             if sess_options and sess_options.optimized_model_filepath:
                 warnings.warn("the optimised model holds private nodes: read it, but do not run it", stacklevel=2)

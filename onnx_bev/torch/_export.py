@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -33,7 +33,7 @@ def _torchscript(op: Operator) -> Callable[..., Any]:
         inputs, given = split(op, args)
         attrs = {}
         for attribute in op.attributes:
-            kind = "f" if attribute.kind is float else "i"
+            kind: Literal["f", "i"] = "f" if attribute.kind is float else "i"
             attrs[f"{attribute.name}_{kind}"] = torch.onnx.symbolic_helper._parse_arg(given[attribute.name], kind)
         results = g.op(f"{DOMAIN}::{op.name}", *inputs, outputs=len(op.outputs), **attrs)
         # Later nodes need each result's rank. The traced sizes are the example's, so keep only the fixed ones.

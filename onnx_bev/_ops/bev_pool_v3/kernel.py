@@ -10,8 +10,14 @@ import numpy as np
 
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.jit import kernel
-from onnx_bev._compute.simd import blocks, load, multiply_add, splat, store
+from onnx_bev._compute.simd import blocks, load, multiply_add, prefetch, splat, store, stream
+from onnx_bev._shapes import Shape, known
 from onnx_bev._spec import Array
+
+_CACHE_BYTES = 2**24
+"""A larger grid is taken not to fit the cache."""
+_AHEAD = 64
+"""How many ranks ahead a depth is prefetched."""
 
 
 class _Sorted(NamedTuple):
@@ -23,27 +29,28 @@ class _Sorted(NamedTuple):
     starts: Array
 
 
-def prepare(constants: Mapping[str, Array]) -> _Sorted | None:
+def prepare(constants: Mapping[str, Array], declared: Mapping[str, Shape | None]) -> _Sorted | None:
     ranks_bev, ranks_depth, ranks_feat = (constants.get(f"ranks_{name}") for name in ("bev", "depth", "feat"))
     if ranks_bev is None or ranks_depth is None or ranks_feat is None:
         return None  # without depth each row is read once, and reading them in order is faster
     if not len(ranks_bev) == len(ranks_depth) == len(ranks_feat):
         return None
-    # Visit cells that read the same features one after another, while those are in the cache.
+    # Visit cells that read the same features one after another, while those are in the cache. The pixels of
+    # an image column look the same way from above, so they are such a group.
+    groups, feat = ranks_feat.astype(np.int64), declared.get("feat") or ()
+    if len(feat) >= 4 and known(*feat[-3:-1]) and 0 < feat[-3] * feat[-2] < 2**31:
+        groups = groups // (feat[-3] * feat[-2]) * feat[-2] + groups % feat[-2]
     cells, cell_of_rank = np.unique(ranks_bev, return_inverse=True)
-    lowest_row = np.full(len(cells), 2**31 - 1, np.int32)
-    np.minimum.at(lowest_row, cell_of_rank, ranks_feat)
-    order = np.argsort(lowest_row[cell_of_rank].astype(np.int64) << 32 | ranks_bev, kind="stable")
+    first_group = np.full(len(cells), 2**31 - 1, np.int64)
+    np.minimum.at(first_group, cell_of_rank, groups)
+    order = np.argsort(first_group[cell_of_rank] << 32 | ranks_bev, kind="stable")
     starts = np.flatnonzero(np.diff(ranks_bev[order], prepend=-1, append=-1))
-    return _Sorted(
-        *(ranks.view(np.uint32) for ranks in (ranks_depth[order], ranks_feat[order])),
-        ranks_bev[order[starts[:-1]]],
-        starts,
-    )
+    depths, rows = np.pad(ranks_depth[order], (0, _AHEAD)), ranks_feat[order]
+    return _Sorted(depths.view(np.uint32), rows.view(np.uint32), ranks_bev[order[starts[:-1]]], starts)
 
 
 @functools.cache
-def _sum_sorted(width: int) -> Any:
+def _sum_sorted(width: int, large: bool) -> Any:
     @kernel
     def sum_sorted(
         depth: Array,
@@ -68,9 +75,14 @@ def _sum_sorted(width: int) -> Any:
             for channel in range(first_channel, last_channel, width):
                 cell = splat(0.0, width)
                 for i in range(np.uint64(starts[k]), np.uint64(starts[k + 1])):
+                    if large:
+                        prefetch(depth, ranks_depth[i + np.uint64(_AHEAD)])
                     row = load(feat, ranks_feat[i] * c + channel, width)
                     cell = multiply_add(splat(depth[ranks_depth[i]], width), row, cell)
-                store(out, cells[k] * c + channel, cell)
+                if large:
+                    stream(out, cells[k] * c + channel, cell)
+                else:
+                    store(out, cells[k] * c + channel, cell)
             k += 1
 
     return sum_sorted
@@ -165,9 +177,14 @@ def run(
     if ctx.prepared is None or depth is None:
         scatter_rows(ctx, depth, feat, ranks_depth, ranks_feat, ranks_bev, out)
         return (out,)
+    large = out.nbytes > _CACHE_BYTES and c % 16 == 0  # streaming needs cells of whole cache lines
+    if large and feat.size < c * len(ranks_bev) // 16:  # rows read that often are worth aligning
+        aligned = ctx.buffer("feat", feat.shape)
+        np.copyto(aligned, feat)
+        feat = aligned
     # The same cells are written on every call, so the others keep the buffer's first zeros.
     args = (depth.ravel(), feat.ravel(), *ctx.prepared, out.ravel(), c)
     for width, start, stop in blocks(c):
         cost = len(ranks_bev) * (1 + (stop - start) / 24)
-        ctx.split(len(ranks_bev), cost, _sum_sorted(width), *args, start, stop)
+        ctx.split(len(ranks_bev), cost, _sum_sorted(width, large), *args, start, stop)
     return (out,)

@@ -22,7 +22,7 @@ def _draw(mask: Array, ids: Array, center_int: Array, radius: Array, heatmap: Ar
     for box in range(len(radius)):
         if not (mask[box] and low < ids[box] <= high):
             continue
-        x, y, r = np.int64(center_int[0, box]), np.int64(center_int[1, box]), np.int64(radius[box])
+        x, y, r = center_int[0, box], center_int[1, box], radius[box]  # numba does their arithmetic in int64
         left, right, top, bottom = max(x - r, 0), min(x + r + 1, width), max(y - r, 0), min(y + r + 1, height)
         if left >= right or top >= bottom:
             continue

@@ -32,5 +32,5 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
     attributes=(positive("num_points", "Points to take."),),
     rule=lambda sizes: sizes.at_least("point_xyz", "N", 1, "there is no point to start from"),
     checks=(finite("point_xyz"), Check(("nearest_temp",), _check_distances)),
-    upstream="""Ascend's `FurthestPointSampling`, where `nearest_temp` is required. float16 is widened to float32 here.""",
+    upstream="Ascend's `FurthestPointSampling`, which requires `nearest_temp`. float16 is widened to float32 here.",
 )

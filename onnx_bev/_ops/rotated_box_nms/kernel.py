@@ -76,7 +76,7 @@ def _suppress(boxes: Array, centers: Array, leaves: int, threshold: float, pendi
         shapes[box, 4], shapes[box, 5] = cos, sin
         reach_x, reach_y = w * abs(cos) + h * abs(sin), w * abs(sin) + h * abs(cos)
         if w <= 0 or h <= 0:  # no area: it meets nothing
-            reach_x = reach_y = -np.inf
+            reach_x = reach_y = np.float64(-np.inf)
         row = 2 * leaves + box
         rectangles[row, 0], rectangles[row, 1] = x - reach_x, y - reach_y
         rectangles[row, 2], rectangles[row, 3] = x + reach_x, y + reach_y
@@ -111,7 +111,9 @@ def _suppress(boxes: Array, centers: Array, leaves: int, threshold: float, pendi
 
 
 def run(ctx: Context, boxes: Array, scores: Array, *, iou_threshold: float) -> tuple[Array]:
-    ranking = np.argsort(-scores, kind="stable").astype(np.int64, copy=False)
+    # Integers that sort like (-score, index): NumPy sorts those with SIMD, but has no such stable sort.
+    bits = (np.float32(0) - scores).view(np.int32).astype(np.int64)
+    ranking = np.sort((bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | np.arange(len(scores))) & 0xFFFFFFFF
     if iou_threshold == 1:  # no IoU is above 1, and piled-up boxes would cost a test for every pair
         return (ranking,)
     ranked, kept = boxes.take(ranking, axis=0), np.empty(len(boxes), bool)

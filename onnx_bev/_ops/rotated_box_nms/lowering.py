@@ -8,7 +8,7 @@ from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
 from onnx_bev._tracing import Term, Trace
 
 _F = np.float64
-_ALONG, _ACROSS = _F([[-1], [1], [1], [-1]]), _F([[1], [1], [-1], [-1]])  # the corners, clockwise
+_ALONG, _ACROSS = np.array([[-1, 1, 1, -1], [1, 1, -1, -1]], _F)[:, :, None]  # the corners, clockwise
 
 
 def _overlaps(g: Trace, best: Term, others: Term, threshold: float) -> Term:
@@ -40,19 +40,23 @@ def _overlaps(g: Trace, best: Term, others: Term, threshold: float) -> Term:
 
 
 def build(g: Trace, boxes: Term, scores: Term, *, iou_threshold: float) -> list[Term]:
-    # A last box with no area and the worst score is always kept, so the Loop never meets an empty tensor.
+    # A score of -inf marks a box that is done with. One such box keeps the tensors from being empty.
     scores = g.Concat(scores, [-np.inf], axis=0)
     planar = g.Transpose(g.Concat(boxes, g.full([1, 7], 0.0), axis=0)).to(_F)
     yaw = planar.cut(6)
     cos = g.Sin(yaw + _F(np.pi / 2))  # older onnxruntimes have no float64 Cos
     shapes = g.Concat(planar.cut(0, 2), g.Max(planar.cut(3, 5), _F(0)) / _F(2), cos, g.Sin(yaw), axis=0)
 
-    def body(step: Term, left: Term, keep: Term) -> list[Term]:
-        best = left.take(g.ArgMax(scores.take(left)))  # not by TopK, whose ties differ between runtimes
-        dropped = _overlaps(g, shapes.take(best, axis=1), shapes.take(left, axis=1), iou_threshold)
-        rest = left.take(g.NonZero(~dropped & ~left.equals(best)).reshape(-1))
-        return [(rest.size() > 0).reshape(), rest, g.vector(keep, best)]
+    positions = g.arange(scores.size())
 
-    # Carried, not stacked: OpenVINO sizes a stacked output by the trip count, even if the Loop ends early.
-    carried = [(g.arange(scores.size()), np.int64, 1), ([-1], np.int64, 1)]
-    return [g.loop(scores.size(), body, carried, go_on=g.term(True))[1].cut(1, -1)]
+    def body(step: Term, left: Term, keep: Term) -> list[Term]:
+        """No shape changes from step to step, since OpenVINO assumes so."""
+        best = g.ArgMax(left)
+        done = _overlaps(g, shapes.take(best, axis=1), shapes, iou_threshold) | positions.equals(best)
+        keep = g.Where(positions.equals(step) & (left.take(best) > -np.inf), best, keep)
+        left = g.Where(done, -np.inf, left)
+        return [g.ReduceMax(left, keepdims=0) > -np.inf, left, keep]
+
+    carried = [(scores, np.float32, 1), (g.full([scores.size()], -1), np.int64, 1)]
+    _, keep = g.loop(scores.size(), body, carried, go_on=g.term(True))
+    return [keep.take(g.NonZero(keep >= 0).reshape(-1))]

@@ -16,8 +16,8 @@ from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.simd import highest_bit, less, load, splat
 from onnx_bev._spec import Array
 
-_LANES = 8
-_CELL_RADII = 4.0
+_LANES = 32
+_CELL_RADII = 3.0
 # Steps of the R3 low-discrepancy sequence, as fractions of 2^64. Two cells that touch differ by more than
 # 1/32 of the hash's range, so with 32 buckets or more no centre enters a bucket twice.
 _STEP_X, _STEP_Y, _STEP_Z = (np.uint64(2**64 / 1.2207440846057595**power) for power in (1, 2, 3))

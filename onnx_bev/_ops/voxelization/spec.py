@@ -36,9 +36,15 @@ Outputs are zero past `voxel_num`.""",
         Tensor("coors_range", F32, (6,), "Least x, y and z, then greatest."),
     ),
     outputs=(
-        Tensor("voxels", F32, ("max_voxels", "max_points", "C"), "Each voxel's points, padded with zeros."),
-        Tensor("coors", I32, ("max_voxels", 3), "Each voxel's cell, as z, y, x."),
-        Tensor("num_points_per_voxel", I32, ("max_voxels",), "Points kept in each voxel."),
+        Tensor(
+            "voxels",
+            F32,
+            ("max_voxels", "max_points", "C"),
+            "Each voxel's points, padded with zeros.",
+            used_rows="voxel_num",
+        ),
+        Tensor("coors", I32, ("max_voxels", 3), "Each voxel's cell, as z, y, x.", used_rows="voxel_num"),
+        Tensor("num_points_per_voxel", I32, ("max_voxels",), "Points kept in each voxel.", used_rows="voxel_num"),
         Tensor("voxel_num", I32, (1,), "Voxels found."),
     ),
     attributes=(

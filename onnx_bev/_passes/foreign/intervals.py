@@ -25,7 +25,8 @@ def expand(g: Trace, starts: Term, lengths: Term, cells: Term, grid: int) -> tup
     `cells` has an element for each point. Bad constants raise here; bad inputs fail the run.
     """
     if starts.constant is None or lengths.constant is None or cells.constant is None:
-        return _traced(g, *(term.to(np.int64).reshape(-1) for term in (starts, lengths, cells)), grid)
+        starts, lengths, cells = (term.to(np.int64).reshape(-1) for term in (starts, lengths, cells))
+        return _traced(g, starts, lengths, cells, grid)
     arrays = expand_arrays(
         *(array.astype(np.int64).ravel() for array in (starts.constant, lengths.constant, cells.constant))
     )
