@@ -107,3 +107,8 @@ def python(code, *args, env=None, cwd=ROOT):
     child = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd, env=env)
     assert child.returncode == 0, f"exit {child.returncode}\n{child.stdout}\n{child.stderr[-4000:]}"
     return child.stdout
+
+
+def parse(text, opset=18, domains=("local",)):
+    imports = "".join(f', "{domain}": 1' for domain in (onnx_bev.DOMAIN, *domains))
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}{imports}]> {text}')

@@ -1,7 +1,5 @@
 """`lower`: every case in stock onnxruntime and in OpenVINO, and what the file keeps."""
 
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -35,7 +33,6 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
 @cases()
 @pytest.mark.parametrize("form", ["dynamic", "constant integers"])
 def test_in_openvino(op, case, form):
-    sys.modules["openvino_telemetry"] = None  # OpenVINO then sends no usage statistics
     openvino = pytest.importorskip("openvino")
     expected = reference(op, case)
     if not all(array.size and np.isfinite(array).all() for array in (*case.inputs.values(), *expected)):
