@@ -61,7 +61,7 @@ def protect(run: Callable[..., Any], *args: Any) -> Any:
         return run(*args)
     finally:
         try:
-            for number in swapped:
+            for number in reversed(swapped):  # SIGINT last: it may raise as soon as it is back
                 if _signal.getsignal(number) is _hold:  # unless the handler installed another
                     _signal.signal(number, _handlers[number])
         finally:

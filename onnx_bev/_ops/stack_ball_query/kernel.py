@@ -8,6 +8,7 @@ full ball leaves its buckets. The hash only proposes candidates; the float32 tes
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -18,29 +19,30 @@ from onnx_bev._spec import Array
 
 _LANES = 32
 _CELL_RADII = 3.0
-# Steps of the R3 low-discrepancy sequence, as fractions of 2^64. Two cells that touch differ by more than
+# Steps of the R3 low-discrepancy sequence, as fractions of 2^32. Two cells that touch differ by more than
 # 1/32 of the hash's range, so with 32 buckets or more no centre enters a bucket twice.
-_STEP_X, _STEP_Y, _STEP_Z = (np.uint64(2**64 / 1.2207440846057595**power) for power in (1, 2, 3))
+_STEP_X, _STEP_Y, _STEP_Z = (np.uint32(2**32 / 1.2207440846057595**power) for power in (1, 2, 3))
 _LEAST_BITS = 5
 _CHUNK = 256
 
 
 @helper
-def _cell(position: float) -> np.uint64:
-    """Hash a position, given in cells, that may be huge or NaN."""
-    if abs(position) < 2.0**62:
-        return np.uint64(np.int64(np.floor(position)))
-    return np.float64(position).view(np.uint64)
+def _cell(coordinate: Any, scale: float) -> np.uint32:
+    """A coordinate's cell; one that is NaN, or too far out for int32, stands for itself. This vectorises."""
+    position = np.float64(coordinate) * scale
+    near = abs(position) < 2.0**31 - 1
+    cell = np.int32(np.floor(position if near else 0.0))
+    return np.uint32(cell if near else np.float32(coordinate).view(np.int32))
 
 
 @helper
-def _span(center: float, radius: float, scale: float) -> tuple[np.uint64, int]:
+def _span(center: float, radius: float, scale: float) -> tuple[np.uint32, int]:
     """The first cell that a ball touches along one axis, and how many it touches."""
     if not math.isfinite(center):
-        return np.uint64(0), 0
+        return np.uint32(0), 0
     if abs(center * scale) >= 2.0**30:  # floats are further apart than the radius: only equal ones hit
-        return _cell(center * scale), 1
-    first, last = _cell((center - radius) * scale), _cell((center + radius) * scale)
+        return _cell(center, scale), 1
+    first, last = _cell(center - radius, scale), _cell(center + radius, scale)
     return first, 1 if first == last else 2
 
 
@@ -65,14 +67,14 @@ def _query(
     pairs = np.empty((room, 2), np.int64)  # bucket, centre
     entries = np.empty((3, room), np.float32)
     owners = np.empty(room, np.uint32)
-    buckets = np.empty(_CHUNK, np.uint64)
+    buckets = np.empty(_CHUNK, np.uint32)
 
     for item in range(len(center_ends)):
         low, high = max(start, center_ends[item - 1] if item else 0), min(stop, center_ends[item])
         if low >= high:
             continue
-        bits = max(_LEAST_BITS, highest_bit(high - low) + 3)
-        shift = np.uint64(64 - bits)
+        bits = min(max(_LEAST_BITS, highest_bit(high - low) + 3), 32)
+        shift = np.uint32(32 - bits)
         for bucket in range(1 << bits):
             heads[bucket, 1] = 0
         count = 0
@@ -84,7 +86,7 @@ def _query(
             corner = x * _STEP_X + y * _STEP_Y + z * _STEP_Z
             for i in range(8):  # always write, and keep the cells that are touched: no branch to mispredict
                 step = np.uint64(i & 1) * _STEP_X + np.uint64(i >> 1 & 1) * _STEP_Y + np.uint64(i >> 2) * _STEP_Z
-                pairs[np.uint64(count), 0] = (corner + step) >> shift
+                pairs[np.uint64(count), 0] = np.uint32(corner + step) >> shift
                 pairs[np.uint64(count), 1] = center
                 count += ((i & 1) < nx) & ((i >> 1 & 1) < ny) & ((i >> 2) < nz)
         for pair in range(count):
@@ -108,8 +110,8 @@ def _query(
             size = min(_CHUNK, point_ends[item] - chunk)
             for i in range(size):
                 point = np.uint64(chunk + i)
-                cell = _cell(xyz[0, point] * scale) * _STEP_X + _cell(xyz[1, point] * scale) * _STEP_Y
-                buckets[i] = (cell + _cell(xyz[2, point] * scale) * _STEP_Z) >> shift
+                cell = _cell(xyz[0, point], scale) * _STEP_X + _cell(xyz[1, point], scale) * _STEP_Y
+                buckets[i] = np.uint32(cell + _cell(xyz[2, point], scale) * _STEP_Z) >> shift
             for i in range(size):
                 point, target = np.uint64(chunk + i), buckets[i]
                 head, left = heads[target, 0], heads[target, 1]
