@@ -19,6 +19,7 @@ INTERVALS = {  # starts, lengths
     "only padding": ([0], [0]),
 }
 BROKEN = {
+    "lengths": ([0, 2], [1]),
     "leaves the": ([7], [3]),
     "leaves": ([-1], [1]),
     "leave": ([0], [-1]),
@@ -155,6 +156,8 @@ def test_inputs_that_cannot_be_right():
         from tests.test_convert import *
         runs = [(broken(cause, False), -2 if cause == "share" else -1) for cause in BROKEN]
         runs += [(pillars(4), -1), (pillars(-1), -1), (pillars(2, x=3), 2**31 - 1)]
+        short = {**seven([0], [9]), "ranks_depth": RANKS["ranks_depth"][:5]}
+        runs += [((foreign("", "BEVPoolV2TRT", short, {"out_height": 2, "out_width": 3}), short), -1)]
         for (model, inputs), code in runs:
             with pytest.raises(onnx_bev.InputError, match=f"node 'theirs'.* has {code} at .*Converted from .*{code}"):
                 onnx_bev.InferenceSession(model).run(None, inputs)

@@ -156,7 +156,7 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("route", ["dynamo", "torchscript", "exported program"])
+@pytest.mark.parametrize("route", ["dynamo", "torchscript", "torchscript at opset 11", "exported program"])
 @pytest.mark.parametrize("name", CALLS)
 def test_export_keeps_sizes_dynamic(name, route):
     function, make, nodes = CALLS[name]
@@ -164,10 +164,18 @@ def test_export_keeps_sizes_dynamic(name, route):
     axes = [[i for i, size in enumerate(a.shape) if size != b.shape[i]] for a, b in zip(first, second, strict=True)]
     names = [f"x{number}" for number in range(len(first))]
     shapes = (tuple(dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for dynamic in axes),)
-    if route == "torchscript":
+    if route.startswith("torchscript"):
         file = io.BytesIO()
         dynamic_axes = {x: {i: f"{x}_{i}" for i in dynamic} for x, dynamic in zip(names, axes, strict=True)}
-        torch.onnx.export(module, first, file, input_names=names, dynamic_axes=dynamic_axes, dynamo=False)
+        torch.onnx.export(
+            module,
+            first,
+            file,
+            input_names=names,
+            dynamic_axes=dynamic_axes,
+            dynamo=False,
+            opset_version=11 if "11" in route else None,
+        )
         model = onnx.load_from_string(file.getvalue())
     elif route == "dynamo":
         model = torch.onnx.export(module, first, input_names=names, dynamic_shapes=shapes).model_proto
@@ -220,6 +228,29 @@ def test_bev_pool_v2_ignores_padding():
     assert torch.equal(function(*padded), function(*inputs))
     with pytest.raises(RuntimeError, match="padded"):
         torch.compile(function, backend="aot_eager")(*padded)
+
+
+def test_bev_pool_v2_takes_the_cell_from_an_intervals_first_point():
+    zeros, ranks_bev = torch.tensor([0, 0]), torch.tensor([0, 1])
+    out = bev.bev_pool_v2(
+        torch.ones(1), torch.ones(1, 1), zeros, zeros, ranks_bev, (1, 1, 1, 2, 1), zeros[:1], torch.tensor([2])
+    )
+    assert out.flatten().tolist() == [2, 0]
+
+
+def test_forward_mode_raises_rather_than_gives_zero():
+    feats, coords = coordinates(4)
+    with pytest.raises(onnx_bev.Error, match="forward-mode"):
+        torch.func.jvp(lambda x: bev.bev_pool(x, coords, *GRID[:4]), (feats,), (feats,))
+
+
+def test_traced_batches_may_have_no_centres():
+    function, make, _ = CALLS["batched_query_and_group"]
+    (xyz, centres, x), file = make(7), io.BytesIO()
+    names = {"input_names": ["xyz", "centres", "x"], "dynamic_axes": {"centres": {1: "M"}}}
+    torch.onnx.export(Wrapped(function), (xyz, centres, x), file, dynamo=False, **names)
+    feed = {"xyz": xyz.numpy(), "centres": centres[:, :0].numpy(), "x": x.numpy()}
+    assert onnx_bev.InferenceSession(file.getvalue()).run(None, feed)[0].shape == (2, 5, 0, 4)
 
 
 def test_gaussian_has_drivingsdks_layout():

@@ -82,11 +82,17 @@ def _fit(array: Array, meta: Any, item: str) -> Array:
     return convert(array, dtype, meta.name, item)
 
 
+def _is_anonymous(item: str, metas: Mapping[str, Any]) -> bool:
+    path = Path(item)
+    return path.suffix.lower() in (".npy", ".bin") and path.stem not in metas and item.partition("=")[0] not in metas
+
+
 def read_feed(items: Sequence[str], session: Any, columns: int | None) -> dict[str, Array]:
     required = [meta.name for meta in session.get_inputs()]
     metas = {meta.name: meta for meta in (*session.get_inputs(), *session.get_overridable_initializers())}
     feed: dict[str, Array] = {}
-    for item in items:
+    # A file that says nothing of its input comes last, to take the one that is left.
+    for item in sorted(items, key=lambda item: _is_anonymous(item, metas)):
         for name, array in _read(item, metas, [name for name in required if name not in feed], columns):
             if name not in metas:
                 raise InputError(f"{item}: the model has no input {name!r}{suggest(name, metas)}; it has {required}")

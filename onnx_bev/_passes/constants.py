@@ -38,7 +38,7 @@ class Constants:
         node = value.producer()
         try:
             tensor = ir.convenience.get_const_tensor(value)
-        except ValueError:  # a sparse or malformed Constant
+        except (ValueError, TypeError):  # a sparse or malformed Constant
             return None
         if tensor is not None:
             return None if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir else read(tensor)

@@ -79,6 +79,11 @@ def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
             # onnx lets a function import another standard opset, where its operators are the same in both.
             if "" in function.opset_imports and "" in model.opset_imports:
                 function.opset_imports[""] = model.opset_imports[""]
+            for slot, value in enumerate(function.outputs):  # the inliner would rename a value returned as it is
+                if value.is_graph_input() or value in function.outputs[:slot]:
+                    function.opset_imports.setdefault("", model.opset_imports.get("", 18))
+                    function.append(copy := ir.node("Identity", [value]))
+                    function.outputs[slot] = copy.outputs[0]
             for node in function.all_nodes():
                 node.name = f"{function.name}/{node.name or node.op_type}"
     if holders:

@@ -11,10 +11,10 @@ from onnx_bev._shapes import Shape
 
 
 def shape_of(value: ir.Value) -> Shape | None:
-    """A value's shape as the rules take it. Some tools write -1 for an unknown size."""
+    """A value's shape as the rules take it."""
     if value.shape is None:
         return None
-    return tuple((dim if dim >= 0 else None) if isinstance(dim, int) else dim.value for dim in value.shape)
+    return tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
 
 
 def dtype_of(value: ir.Value) -> str | None:

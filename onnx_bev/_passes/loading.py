@@ -45,13 +45,6 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from root.subgraphs()
 
 
-def _external_tensors(model: ir.Model) -> Iterator[ir.ExternalTensor]:
-    for graph in graphs(model):
-        tensors = [value.const_value for value in graph.initializers.values()]
-        tensors += [attribute.value for node in graph for attribute in node.attributes.values()]
-        yield from (tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor))
-
-
 def load(source: Source) -> Loaded:
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
         raise TypeError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
@@ -69,6 +62,7 @@ def load(source: Source) -> Loaded:
         for importer in (proto, *proto.functions):
             for opset in importer.opset_import:
                 opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
+        sparse = [tensor.values.name for tensor in proto.graph.sparse_initializer]
         model = ir.from_proto(proto)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
@@ -77,21 +71,49 @@ def load(source: Source) -> Loaded:
             error = error.__cause__  # type: ignore[assignment]
         raise ModelError(f"{path or 'the data'} is not an ONNX model: {str(error)[:300]}") from None
 
-    external = list(_external_tensors(model))
-    if path is None or not external:
-        return Loaded(model, None)
-    folder = path.absolute().parent
-    for tensor in external:
-        tensor.base_dir = folder
-        file = folder / tensor.location
+    if sparse:  # onnx-ir drops them
+        raise ModelError(f"sparse initializers are not supported, and the model has {sparse}")
+    _tidy(model)
+    return Loaded(model, _attach_data(model, path.absolute().parent) if path else None)
+
+
+def _tidy(model: ir.Model) -> None:
+    """Refuse attributes that have no value, and read a size of -1, as some tools write it, as unknown."""
+    outside_functions = set(model.graphs())
+    for graph in graphs(model):
+        for node in graph:
+            for name, attribute in node.attributes.items():
+                if graph in outside_functions if attribute.is_ref() else attribute.type == ir.AttributeType.UNDEFINED:
+                    raise ModelError(f"node {node.name!r} ({node.op_type}): attribute {name!r} has no value")
+        for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+            if value.shape is not None and any(isinstance(dim, int) and dim < 0 for dim in value.shape):
+                value.shape = ir.Shape(None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape)
+
+
+def _attach_data(model: ir.Model, folder: Path) -> Path | None:
+    """Find the external data, and return `folder` if there is any. Only the main graph's weights stay on disk."""
+    found = False
+
+    def attach(tensor: ir.ExternalTensor, stays: bool) -> ir.TensorProtocol:
+        nonlocal found
+        found, tensor.base_dir, file = True, folder, folder / tensor.location
         if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
             raise ModelError(f"the data of tensor {tensor.name!r} is in {file}, which is missing or too short")
+        return (
+            tensor
+            if stays and tensor.nbytes > _SMALL_BYTES
+            else ir.Tensor(read(tensor), tensor.dtype, name=tensor.name)
+        )
+
     for graph in graphs(model):
         for value in graph.initializers.values():
-            weight = value.const_value
-            if isinstance(weight, ir.ExternalTensor) and weight.nbytes <= _SMALL_BYTES:
-                value.const_value = ir.Tensor(read(weight), weight.dtype, name=weight.name)
-    return Loaded(model, folder)
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = attach(value.const_value, stays=graph is model.graph)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if isinstance(attribute.value, ir.ExternalTensor):
+                    node.attributes[name] = ir.AttrTensor(name, attach(attribute.value, stays=False))
+    return folder if found else None
 
 
 def read(tensor: ir.TensorProtocol) -> Array:

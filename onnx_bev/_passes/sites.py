@@ -87,7 +87,8 @@ def _merge(declared: Shape | None, inferred: Shape | None) -> Shape | None:
     pairs = list(zip(declared, inferred, strict=True))
     if any(known(a, b) and a != b for a, b in pairs):
         raise ValueError
-    return tuple(b if known(b) or a is None else a for a, b in pairs)
+    # A declared number that the rules cannot confirm may be left over from an example, and would be folded.
+    return tuple(a if isinstance(a, str) and not known(b) else b for a, b in pairs)
 
 
 def _settle_outputs(site: Site, declared: dict[ir.Value, Any], problems: list[str]) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch.autograd.forward_ad import unpack_dual
 
-from onnx_bev._errors import InputError
+from onnx_bev._errors import Error, InputError
 from onnx_bev._shapes import show
 from onnx_bev._spec import Attribute, Operator, Tensor
 from onnx_bev.torch._export import emit
@@ -26,7 +27,8 @@ def _coerce(op: Operator, spec: Tensor, tensor: torch.Tensor | None, peers: list
     if tensor.dtype == allowed[-1] or (agreed and tensor.dtype in allowed):
         return tensor
     if tensor.dtype == torch.int64:
-        tensor = tensor.clamp(-(2**31), 2**31 - 1)  # what does not fit must not wrap into range
+        # What does not fit must not wrap into range. Not by clamp: before opset 12, Clip takes no integers.
+        tensor = torch.where((tensor > 2**31 - 1) | (tensor < -(2**31)), 2**31 - 1, tensor)
     return tensor.to(allowed[-1])
 
 
@@ -54,6 +56,12 @@ def apply(op: Operator, *inputs: torch.Tensor | None, **attrs: Any) -> Any:
         peers = [peer for other, peer in zip(op.inputs, inputs, strict=True) if other.types.name == spec.types.name]
         tensors.append(_coerce(op, spec, tensor, peers))
     args = [*tensors, *(plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes)]
-    if not torch.compiler.is_dynamo_compiling() and torch.onnx.is_in_onnx_export() and not torch.jit.is_tracing():
-        return emit(op, args)
+    if not torch.compiler.is_dynamo_compiling() and not torch.jit.is_tracing():
+        if torch.onnx.is_in_onnx_export():
+            return emit(op, args)
+        # PyTorch would silently take the derivative of a custom op for zero.
+        if op.outputs[0].types.dtypes[-1] == "float32" and any(
+            tensor is not None and unpack_dual(tensor).tangent is not None for tensor in tensors
+        ):
+            raise Error(f"{op.name}: forward-mode differentiation is not supported")
     return torch_op(op)(*args)

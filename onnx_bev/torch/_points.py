@@ -43,7 +43,8 @@ def ball_query(
             raise InputError(f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported")
         counts = _equal_counts(xyz), _equal_counts(center_xyz)
         idx = ball_query(0, max_radius, sample_num, xyz.flatten(0, 1), center_xyz.flatten(0, 1), *counts)
-        return idx.clamp(min=0).reshape(center_xyz.shape[0], center_xyz.shape[1], sample_num)
+        # With a batch axis in front, M = 0 also survives ONNX's Reshape, where 0 means "as before".
+        return torch.where(idx < 0, 0, idx)[None].reshape(center_xyz.shape[0], center_xyz.shape[1], sample_num)
     require("ball_query", "xyz", xyz, "N", 3)
     inputs = (xyz.t(), center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
     return apply(STACK_BALL_QUERY, *inputs, max_radius=max_radius, sample_num=sample_num)
@@ -68,7 +69,7 @@ def grouping_operation(
         require("grouping_operation without counts", "indices", indices, "B", "M", "S")
         rows = features.transpose(1, 2)
         y = grouping_operation(rows.flatten(0, 1), indices.flatten(0, 1), _equal_counts(rows), _equal_counts(indices))
-        y = y.reshape(indices.shape[0], indices.shape[1], features.shape[1], indices.shape[2])
+        y = y[None].reshape(indices.shape[0], indices.shape[1], features.shape[1], indices.shape[2])
         return y.transpose(1, 2).contiguous()
     return apply(STACK_GROUP_POINTS, features, features_batch_cnt, indices, indices_batch_cnt).to(features.dtype)
 

@@ -76,7 +76,9 @@ def bev_pool_v2(
     if torch.compiler.is_compiling():
         if not torch.compiler.is_exporting():
             torch._assert_async(interval_lengths.sum() == ranks_bev.shape[0], "bev_pool_v2: the ranks are padded")
-    elif not torch.jit.is_tracing() and interval_lengths.sum() != len(ranks_bev):
+    elif not torch.jit.is_tracing():
+        if not ranks_depth.shape == ranks_feat.shape == ranks_bev.shape or ranks_bev.dim() != 1:
+            raise InputError("bev_pool_v2: the three ranks must be vectors of one length")
         arrays = (tensor.long().numpy(force=True) for tensor in (interval_starts, interval_lengths, ranks_bev))
         try:
             positions, ranks_bev = (torch.from_numpy(array).to(ranks_bev.device) for array in expand_arrays(*arrays))

@@ -14,7 +14,7 @@ from onnx_bev._spec import Array
 from onnx_bev._tracing import Term, Trace
 
 NOTE = (
-    ", where a last rank of -1 means that an interval leaves the ranks or overlaps others, "
+    ", where a last rank of -1 means that an interval leaves the ranks, overlaps others or lacks a length, "
     "and -2 that two intervals share a cell"
 )
 
@@ -65,9 +65,11 @@ def _traced(g: Trace, starts: Term, lengths: Term, cells: Term, grid: int) -> tu
         return g.NonZero(flags).reshape(-1)
 
     points = cells.size()
+    unpaired = ~starts.size().equals(lengths.size())
+    starts, lengths = starts.cut(0, lengths.size()), lengths.cut(0, starts.size())
     real = ~lengths.equals(0)
     outside = count(real & ((starts < 0) | (lengths < 0) | (lengths > points - starts))) > 0
-    outside = outside | (g.ReduceSum(lengths, keepdims=1) > points)
+    outside = outside | unpaired | (g.ReduceSum(lengths, keepdims=1) > points)
     kept = where_true(real & ~outside)
     starts, lengths = starts.take(kept), lengths.take(kept)
     targets = cells.take(starts)

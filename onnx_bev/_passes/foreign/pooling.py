@@ -56,6 +56,9 @@ def bevdet(node: Foreign) -> Term:
     d = node.size("output_z", default=1)
     h, w = node.size("out_height", "output_height"), node.size("out_width", "output_width")
     grid = _grid(b=1, d=d, h=h, w=w, c=node.channels(feat))
+    if ranks_bev.constant is None:  # an interval must lie within all three ranks
+        for other in (ranks_depth, ranks_feat):
+            ranks_bev = ranks_bev.reshape(-1).cut(0, other.reshape(-1).size())
     positions, cells = intervals.expand(g, starts, lengths, ranks_bev, d * h * w)
     inputs = [depth, feat, _pick(g, ranks_depth, positions), _pick(g, ranks_feat, positions), cells]
     out = node.emit(BEV_POOL_V3, inputs, feat, intervals.NOTE, with_depth=1, **grid)
