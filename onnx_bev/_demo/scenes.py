@@ -74,6 +74,8 @@ def read(path: Path) -> Scene:
             _numbers(boxes, "box", 7).astype(np.float32),
             labels.astype(np.int32),
         )
+    except json.JSONDecodeError as error:
+        raise InputError(f"cannot read {path}: it is not plain JSON: {error}") from None
     except KeyError as error:
         raise InputError(f"cannot read {path}: an entry lacks the key {error}") from None
     except (OSError, ValueError, TypeError, RecursionError, Image.DecompressionBombError) as error:
