@@ -96,10 +96,8 @@ def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
 
 
 def raise_opset(model: ir.Model, version: int) -> None:
-    """Convert the standard nodes to opset `version`, unless they are there already."""
-    current = model.opset_imports.setdefault("", version)
-    if current >= version:
-        return
+    """Convert the standard nodes of an older model to opset `version`."""
+    current = model.opset_imports[""]
     inline(model, lambda node: True)  # onnx's converter leaves functions out
     common.NameFixPass()(model)
     try:

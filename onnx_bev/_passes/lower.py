@@ -30,13 +30,16 @@ def _trace(g: Trace, site: Site, values: Mapping[str, ir.Value]) -> list[Term | 
             term.constant = site.constants.get(tensor.name)
         operands.append(term)
     results = site.op.part("lowering").build(g, *operands, **site.attrs)
-    dtypes = [dtype_of(value) if value.name else "omitted" for value in site.node.outputs]
-    if None in dtypes:
-        raise ModelError(f"{label(site.node)}: the type of its output is unknown; declare it in value_info")
-    return [
-        None if result is None or dtype == "omitted" else result.to(dtype) if dtype == "float16" else g.Identity(result)
-        for result, dtype in zip(results, dtypes, strict=True)
-    ]
+    outputs: list[Term | None] = []
+    for value, result in zip(site.node.outputs, results, strict=True):
+        dtype = dtype_of(value)
+        if value.name and dtype is None:
+            raise ModelError(f"{label(site.node)}: the type of its output is unknown; declare it in value_info")
+        if value.name and result:
+            outputs.append(result.to(dtype) if dtype == "float16" else g.Identity(result))
+        else:
+            outputs.append(None)
+    return outputs
 
 
 def _expand(site: Site) -> None:

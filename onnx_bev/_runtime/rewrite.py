@@ -36,7 +36,7 @@ def _fixed_shape(model: ir.Model, value: ir.Value, dtype: str | None, shape: Sha
     return shape if final and dtype not in (None, "float16") and shape and known(*shape) else None
 
 
-def rewrite(model: ir.Model, site: Site, constant: Constants, threads: int) -> int:
+def rewrite(model: ir.Model, site: Site, model_constants: Constants, threads: int) -> int:
     """Replace the site's node, and return the handle that the caller must release."""
     node, op, inputs = site.node, site.op, site.inputs
     fed = [name for name in inputs if name not in site.constants]
@@ -49,7 +49,9 @@ def rewrite(model: ir.Model, site: Site, constant: Constants, threads: int) -> i
         for tensor, value, dtype in zip(op.outputs, node.outputs, dtypes, strict=True)
     ]
     call = Call(op, site.attrs, label(node), fed, constants, Context(threads), site.sizes.inputs)
-    handle = bridge.add(bridge.Target(without_padding(site, call, constant), call.label, fixed, conversion_note(node)))
+    handle = bridge.add(
+        bridge.Target(without_padding(site, call, model_constants), call.label, fixed, conversion_note(node))
+    )
 
     g = trace_for(node)
     operands = [_operand(g, tensor, inputs[tensor.name]) for tensor in op.inputs if tensor.name in fed]
