@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from models import exporting
 from models.exporting import conv
-from onnx_bev._demo import scenes, street
+from onnx_bev._cli.demo import scenes, street
 from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.torch import bev_pool_v3
 
@@ -28,7 +28,9 @@ class BEVDet(nn.Module):
 
     def __init__(self, ranks: Ranks) -> None:
         super().__init__()
-        self.backbone = nn.Sequential(conv(3, 16, 2), conv(16, 32, 2), conv(32, 64, 2), conv(64, 64, 2))
+        self.backbone = nn.Sequential(
+            conv(3, 16, 2), conv(16, 32, 2), conv(32, 64, 2), conv(64, 64, 2)
+        )
         self.depth_head = nn.Conv2d(64, len(DEPTHS) + CHANNELS, 1)
         self.bev_encoder = nn.Sequential(conv(CHANNELS, 32), conv(32, 32))
         self.heatmap, self.regression = nn.Conv2d(32, 10, 1), nn.Conv2d(32, 10, 1)
@@ -38,7 +40,9 @@ class BEVDet(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         depth, feat = self.depth_head(self.backbone(images)).split([len(DEPTHS), CHANNELS], dim=1)
         ranks = (self.ranks_depth, self.ranks_feat, self.ranks_bev)
-        grid = bev_pool_v3(depth.softmax(1), feat.permute(0, 2, 3, 1), *ranks, (1, *GRID.shape, CHANNELS))
+        grid = bev_pool_v3(
+            depth.softmax(1), feat.permute(0, 2, 3, 1), *ranks, (1, *GRID.shape, CHANNELS)
+        )
         encoded = self.bev_encoder(grid.squeeze(2))
         return self.heatmap(encoded).sigmoid(), self.regression(encoded)
 

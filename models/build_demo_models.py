@@ -1,10 +1,10 @@
-"""Write the three models of `onnx-bev demo` into this folder. Their source is onnx_bev/_demo/models.py."""
+"""Write the three models of `onnx-bev demo` into this folder. Their source is onnx_bev/_cli/demo/models.py."""
 
 from pathlib import Path
 
 import onnx
 
-from onnx_bev._demo.models import build
+from onnx_bev._cli.demo.models import build
 
 if __name__ == "__main__":
     for name, model in build().items():

@@ -30,12 +30,22 @@ def conv(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
 
 
 def export(
-    network: nn.Module, path: Path, name: str, example: torch.Tensor, dynamic: Mapping[int, str], outputs: Sequence[str]
+    network: nn.Module,
+    path: Path,
+    name: str,
+    example: torch.Tensor,
+    dynamic: Mapping[int, str],
+    outputs: Sequence[str],
 ) -> None:
     """Export a network of one input, called `name`, as one file."""
     shapes = ({axis: torch.export.Dim(size) for axis, size in dynamic.items()},)
     program = torch.onnx.export(
-        network, (example,), input_names=[name], output_names=list(outputs), dynamic_shapes=shapes, verbose=False
+        network,
+        (example,),
+        input_names=[name],
+        output_names=list(outputs),
+        dynamic_shapes=shapes,
+        verbose=False,
     )
     assert program is not None
     program.model.doc_string = LABEL
@@ -46,6 +56,12 @@ def export(
 def lidar_command(write: Callable[[int, Path], None], description: str) -> None:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--columns", type=int, choices=(4, 5), default=4, help="4 for KITTI (default), 5 for nuScenes")
+    parser.add_argument(
+        "--columns",
+        type=int,
+        choices=(4, 5),
+        default=4,
+        help="4 for KITTI (default), 5 for nuScenes",
+    )
     arguments = parser.parse_args()
     write(arguments.columns, arguments.out)

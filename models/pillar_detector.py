@@ -30,7 +30,9 @@ class PillarDetector(nn.Module):
     def pillars(self, points: Tensor) -> Tensor:
         """PointPillars' features of each pillar, scattered on a `[1, 32, y, x]` map."""
         bounds = [-REACH, -REACH, -5, REACH, REACH, 3]
-        voxels, coors, counts = voxelization(points, [PILLAR, PILLAR, 8], bounds, PILLAR_POINTS, PILLARS)
+        voxels, coors, counts = voxelization(
+            points, [PILLAR, PILLAR, 8], bounds, PILLAR_POINTS, PILLARS
+        )
         z, y, x = coors.unbind(1)
         xyz = voxels[:, :, :3]
         from_mean = xyz - xyz.sum(1, keepdim=True) / counts[:, None, None]
@@ -38,14 +40,20 @@ class PillarDetector(nn.Module):
         decorated = torch.cat([xyz / REACH, voxels[:, :, 3:].tanh(), from_mean, from_centre], 2)
         real = torch.arange(PILLAR_POINTS) < counts[:, None]
         features = (self.pillar_net(decorated).relu() * real[:, :, None]).amax(1)
-        return bev_pool(features, torch.stack([y, x, z, torch.zeros_like(z)], 1), 1, 1, CELLS, CELLS).squeeze(2)
+        return bev_pool(
+            features, torch.stack([y, x, z, torch.zeros_like(z)], 1), 1, 1, CELLS, CELLS
+        ).squeeze(2)
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         encoded, side = self.backbone(self.pillars(points)), CELLS // STRIDE
         logits, best = self.heatmap(encoded).flatten().topk(CANDIDATES)
         labels, cells = best // (side * side), best % (side * side)
-        offset, z, sizes, sin, cos = self.regression(encoded)[0].flatten(1)[:, cells].t().split([2, 1, 3, 1, 1], 1)
-        xy = (torch.stack([cells % side, cells // side], 1) + offset.sigmoid()) * (PILLAR * STRIDE) - REACH
+        offset, z, sizes, sin, cos = (
+            self.regression(encoded)[0].flatten(1)[:, cells].t().split([2, 1, 3, 1, 1], 1)
+        )
+        xy = (torch.stack([cells % side, cells // side], 1) + offset.sigmoid()) * (
+            PILLAR * STRIDE
+        ) - REACH
         boxes = torch.cat([xy, z, 2 * sizes.tanh().exp(), torch.atan2(sin, cos)], 1)
         keep = nms3d(boxes, logits, 0.2)
         keep = keep[logits[keep] > 0]  # empty ground gives exactly 0
@@ -57,7 +65,14 @@ def build(columns: int) -> PillarDetector:
 
 
 def export(columns: int, path: Path) -> None:
-    exporting.export(build(columns), path, "points", torch.rand(99, columns), {0: "N"}, ["boxes", "scores", "labels"])
+    exporting.export(
+        build(columns),
+        path,
+        "points",
+        torch.rand(99, columns),
+        {0: "N"},
+        ["boxes", "scores", "labels"],
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,8 @@ class SetAbstraction(nn.Module):
     def __init__(self, columns: int) -> None:
         super().__init__()
         self.mlps = nn.ModuleList(
-            nn.Sequential(nn.Linear(columns, 16), nn.ReLU(), nn.Linear(16, 32), nn.ReLU()) for _ in RADII
+            nn.Sequential(nn.Linear(columns, 16), nn.ReLU(), nn.Linear(16, 32), nn.ReLU())
+            for _ in RADII
         )
 
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,7 +44,9 @@ def build(columns: int) -> SetAbstraction:
 
 
 def export(columns: int, path: Path) -> None:
-    exporting.export(build(columns), path, "points", torch.rand(99, columns), {0: "N"}, ["keypoints", "features"])
+    exporting.export(
+        build(columns), path, "points", torch.rand(99, columns), {0: "N"}, ["keypoints", "features"]
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Driving-perception operators for ONNX. Importing this package registers their schemas with onnx."""
+"""Driving-perception operators for ONNX. Importing this package registers them with onnx."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from onnx_bev import _schema
 from onnx_bev._errors import Error, InputError, ModelError
-from onnx_bev._spec import DOMAIN, OPSET
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._opdef.schema import register as _register
+from onnx_bev._ops.registry import OPERATORS as _OPERATORS
+from onnx_bev._ops.registry import OPSET
 
 if TYPE_CHECKING:
     from onnx_bev import functional, geometry, reference, tiling
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from onnx_bev._passes.convert import convert
     from onnx_bev._passes.lower import lower
     from onnx_bev._runtime.session import InferenceSession
+
+__version__ = "0.2.0"
 
 __all__ = [
     "DOMAIN",
@@ -56,6 +60,9 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_schema.register()
-# onnxruntime 1.32 starts a telemetry thread on import, and a forked child then hangs at exit waiting for it.
+for _op in _OPERATORS:
+    _register(_op)
+
+# onnxruntime 1.32 starts a telemetry thread when it is imported. A forked child does not have that
+# thread, and hangs at exit waiting for it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,8 +1,9 @@
-"""The exceptions that users catch."""
+"""The exceptions that users catch, and help with their messages."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 
 
 class Error(Exception):
@@ -29,3 +30,10 @@ def raise_problems(problems: Sequence[str]) -> None:
         raise ModelError(problems[0])
     if problems:
         raise ModelError("\n  ".join([f"the model has {len(problems)} problems:", *problems]))
+
+
+def suggest(name: str, candidates: Iterable[str]) -> str:
+    """A " (did you mean ...?)" to put after a misspelt name, or nothing if no candidate is near."""
+    by_lower = {candidate.lower(): candidate for candidate in candidates}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower, n=1, cutoff=0.5)
+    return f" (did you mean {by_lower[nearest[0]]!r}?)" if nearest else ""

@@ -7,39 +7,56 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-from onnx_bev._spec import Array
+from onnx_bev._errors import suggest
+from onnx_bev._opdef import Array
 
 _END = 2**62
+"""A Slice stops at the end of its axis if it is told to go further."""
+_OUT_OF_RANGE = 2**31 - 2
 
 
 def data_type(dtype: Any) -> ir.DataType:
     return ir.DataType.from_numpy(np.dtype(dtype))
 
 
-def _operator(op_type: str, swap: bool = False) -> Callable[[Term, Any], Term]:
-    return lambda self, other: self.trace.op(op_type, *((other, self) if swap else (self, other)))
+def _operator(op_type: str) -> Callable[[Term, Any], Term]:
+    return lambda self, other: self.trace.op(op_type, self, other)
+
+
+def _reflected(op_type: str) -> Callable[[Term, Any], Term]:
+    return lambda self, other: self.trace.op(op_type, other, self)
 
 
 class Term:
     """A value of a trace. `constant` holds its data where the model fixes it."""
 
-    __array_ufunc__ = None  # NumPy scalars on the left defer to us
+    __array_ufunc__ = None  # makes `numpy_scalar + term` call `__radd__`
 
     def __init__(self, trace: Trace, value: ir.Value, constant: Array | None = None) -> None:
-        self.trace, self.value, self.constant = trace, value, constant
+        self.trace = trace
+        self.value = value
+        self.constant = constant
 
-    __add__, __radd__ = _operator("Add"), _operator("Add", swap=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swap=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swap=True)
+    __add__, __radd__ = _operator("Add"), _reflected("Add")
+    __sub__, __rsub__ = _operator("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _operator("Mul"), _reflected("Mul")
     __truediv__ = _operator("Div")
-    __lt__, __gt__, equals = _operator("Less"), _operator("Greater"), _operator("Equal")
-    __le__, __ge__ = _operator("LessOrEqual"), _operator("GreaterOrEqual")
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__, __or__ = _operator("And"), _operator("Or")
+    equals = _operator("Equal")
+
+    def __eq__(self, other: object) -> NoReturn:
+        raise TypeError("== and != do not trace; use `equals`, or `is` to compare Terms")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Term has no value while tracing; use Where, or test `is None`")
 
     def __invert__(self) -> Term:
         return self.trace.Not(self)
@@ -48,6 +65,7 @@ class Term:
         return self.trace.Neg(self)
 
     def to(self, dtype: Any) -> Term:
+        """A Cast, unless the type is known to be right already."""
         if self.value.dtype == data_type(dtype):
             return self
         result = self.trace.Cast(self, to=int(data_type(dtype)))
@@ -59,7 +77,7 @@ class Term:
         return self.trace.Gather(self.trace.Shape(self), [axis])
 
     def reshape(self, *dims: Any) -> Term:
-        """Traced sizes may be zero, which needs opset 14 and rules out -1 beside them."""
+        """A Reshape. Traced sizes may be zero, which needs opset 14 and rules out a -1."""
         if any(isinstance(dim, Term) for dim in dims):
             return self.trace.Reshape(self, self.trace.vector(*dims), allowzero=1)
         return self.trace.Reshape(self, np.array(dims, np.int64))
@@ -68,10 +86,26 @@ class Term:
         return self.trace.Gather(self, indices, axis=axis)
 
     def cut(self, start: Any, stop: Any = _END, axis: int = 0) -> Term:
+        """`[start:stop]` along one axis."""
         return self.trace.Slice(self, self.trace.vector(start), self.trace.vector(stop), [axis])
 
     def new_axis(self, *axes: int) -> Term:
         return self.trace.Unsqueeze(self, list(axes))
+
+
+class Carried(NamedTuple):
+    """A value that each step of a Loop hands to the next."""
+
+    start: Term
+    dtype: Any
+    rank: int
+
+
+class Stacked(NamedTuple):
+    """A value that each step of a Loop adds to a stack."""
+
+    dtype: Any
+    rank: int
 
 
 class Trace:
@@ -82,10 +116,15 @@ class Trace:
         self._names = (f"{prefix}/{number}" for number in itertools.count())
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
+        _require_standard(op_type)
         return lambda *inputs, **attrs: self.op(op_type, *inputs, **attrs)
 
-    def op(self, op_type: str, *inputs: Any, outputs: int = 0, domain: str = "", **attrs: Any) -> Any:
+    def op(
+        self, op_type: str, *inputs: Any, outputs: int = 0, domain: str = "", **attrs: Any
+    ) -> Any:
         """Add a node. Returns its output, or a list of them if `outputs` gives their number."""
+        if not domain:
+            _require_standard(op_type)
         values = [None if item is None else self.term(item).value for item in inputs]
         results = [ir.Value(name=next(self._names)) for _ in range(outputs or 1)]
         name = f"{results[0].name}_{op_type}"
@@ -94,20 +133,18 @@ class Trace:
         return terms if outputs else terms[0]
 
     def term(self, item: Any) -> Term:
+        """`item` as a Term. Numbers, lists and arrays become constants."""
         if isinstance(item, Term):
             return item
         if isinstance(item, ir.Value):
             return Term(self, item)
         array = np.asarray(item)
-        if not isinstance(item, np.ndarray | np.generic) and array.dtype.kind != "b":
+        if not isinstance(item, np.ndarray | np.generic) and array.dtype != bool:
             array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         term = self.op("Constant", value=ir.tensor(array))
-        term.constant, term.value.dtype = array, data_type(array.dtype)
+        term.constant = array
+        term.value.dtype = data_type(array.dtype)
         return term
-
-    def placeholder(self, dtype: Any = None, shape: Sequence[Any] | None = None) -> Term:
-        """An input for a subgraph or a function."""
-        return Term(self, ir.val(next(self._names), None if dtype is None else data_type(dtype), shape))
 
     def vector(self, *parts: Any) -> Term:
         """Join ints and int64 vectors."""
@@ -120,39 +157,63 @@ class Trace:
     def arange(self, stop: Term) -> Term:
         return self.Range(0, stop.reshape(), 1)
 
+    def where_true(self, flags: Term) -> Term:
+        """The positions at which a vector is true."""
+        return self.NonZero(flags).reshape(-1)
+
     def unwrapped(self, indices: Term) -> Term:
-        """int64 indices whose negative ones, which Gather would wrap, lie far out of range instead."""
+        """int64 indices with which Gather fails on a negative one. It would count from the end."""
         indices = indices.to(np.int64)
-        return self.Where(indices < 0, 2**31 - 2, indices)
+        return self.Where(indices < 0, _OUT_OF_RANGE, indices)
 
     def segments(self, counts: Term, total: Term) -> Term:
-        """For each of `total` elements, the number of the int64 count that covers it (opset 16)."""
+        """`np.repeat(range(len(counts)), counts)`, for int64 counts that add up to `total`.
+
+        It marks where each segment ends, and counts the marks up to each element. Needs opset 16.
+        """
         ends = self.CumSum(counts, 0)
-        marks = self.ScatterElements(self.full([total + 1], 0), ends, self.Expand(1, ends.size()), reduction="add")
+        ones = self.Expand(1, ends.size())
+        marks = self.ScatterElements(self.full([total + 1], 0), ends, ones, reduction="add")
         return self.CumSum(marks, 0).cut(0, total)
 
     def loop(
         self,
         count: Any,
         body: Callable[..., Sequence[Term]],
-        carried: Sequence[tuple[Any, Any, int]] = (),
-        stacked: Sequence[tuple[Any, int]] = (),
-        go_on: Any = True,
+        carried: Sequence[Carried] = (),
+        stacked: Sequence[Stacked] = (),
+        stops_early: bool = False,
     ) -> list[Term]:
-        """A Loop. `carried` lists (start, dtype, rank), and `stacked` the (dtype, rank) of each step's extras.
+        """A Loop of at most `count` steps. Returns the last carried values, then the stacks.
 
-        `body(step, *carried)` returns the carried values, then the extras. If `go_on` is traced, the body
-        returns its next value first.
+        `body(step, *carried)` returns the next carried values, then those to stack. With
+        `stops_early`, it returns whether to go on before all of those.
         """
-        types = [(bool, 0), *(item[1:] for item in carried), *stacked]
-        inputs = [self.placeholder(np.int64, [])]
-        inputs += [self.placeholder(dtype, [None] * rank) for dtype, rank in types[: 1 + len(carried)]]
-        outer, self.tape = self.tape, ir.tape.Tape()
-        results = [*([] if isinstance(go_on, Term) else inputs[1:2]), *body(inputs[0], *inputs[2:])]
+        step, go_on = self._body_input(np.int64, 0), self._body_input(bool, 0)
+        state = [self._body_input(item.dtype, item.rank) for item in carried]
+
+        outer_tape, self.tape = self.tape, ir.tape.Tape()
+        results = list(body(step, *state))
+        if not stops_early:
+            results.insert(0, go_on)
+        kinds: list[Carried | Stacked] = [Stacked(bool, 0), *carried, *stacked]
         outputs = [self.Identity(result).value for result in results]
-        for value, (dtype, rank) in zip(outputs, types, strict=True):
-            value.dtype, value.shape = data_type(dtype), ir.Shape([None] * rank)
-        graph = ir.Graph([term.value for term in inputs], outputs, nodes=self.tape.nodes, name=next(self._names))
-        self.tape = outer
-        starts = [item[0] for item in carried]
-        return self.Loop(self.term(count).reshape(), go_on, *starts, body=graph, outputs=len(types) - 1)
+        for value, kind in zip(outputs, kinds, strict=True):
+            value.dtype = data_type(kind.dtype)
+            value.shape = ir.Shape([None] * kind.rank)
+        inputs = [term.value for term in (step, go_on, *state)]
+        graph = ir.Graph(inputs, outputs, nodes=self.tape.nodes, name=next(self._names))
+        self.tape = outer_tape
+
+        starts = [item.start for item in carried]
+        steps = self.term(count).reshape()
+        return self.Loop(steps, True, *starts, body=graph, outputs=len(carried) + len(stacked))
+
+    def _body_input(self, dtype: Any, rank: int) -> Term:
+        return Term(self, ir.val(next(self._names), data_type(dtype), [None] * rank))
+
+
+def _require_standard(op_type: str) -> None:
+    if not onnx.defs.has(op_type):
+        names = (schema.name for schema in onnx.defs.get_all_schemas())
+        raise AttributeError(f"ONNX has no operator {op_type!r}{suggest(op_type, names)}")

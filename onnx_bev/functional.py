@@ -1,10 +1,11 @@
 """The operators on NumPy arrays, with their nodes' inputs and attributes; see docs/operators.md.
 
-Any array-like is accepted. Floats of another width become float32, and integers of another width are
-converted if they fit. Bad input raises `InputError`. Kernels may use every core.
+Any array-like is accepted. Floats of another width become float32, and integers of another width
+are converted if they fit. Kernels may use every core.
 
-`furthest_point_sample`, `grouping_operation`, `nms3d`, `voxelization` and `multi_scale_deformable_attn`
-take and return what MMCV's functions do, like their namesakes in `onnx_bev.torch`.
+`furthest_point_sample`, `grouping_operation`, `nms3d`, `voxelization` and
+`multi_scale_deformable_attn` take and return what MMCV's functions do, like their namesakes in
+`onnx_bev.torch`.
 """
 
 from __future__ import annotations
@@ -16,9 +17,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnx_bev._compute.context import Context
-from onnx_bev._dispatch import call, coerce
 from onnx_bev._errors import InputError
-from onnx_bev._registry import operators
+from onnx_bev._opdef import Operator
+from onnx_bev._opdef.call import call
+from onnx_bev._opdef.casting import as_inputs
+from onnx_bev._ops import registry
 
 __all__ = [
     "bev_pool_v3",
@@ -39,12 +42,10 @@ __all__ = [
 
 _Floats = NDArray[np.float32]
 _Ints = NDArray[np.int32]
-_OPERATORS = operators(1)
 
 
-def _call(name: str, inputs: Sequence[ArrayLike | None], **attrs: Any) -> Any:
-    op = _OPERATORS[name]
-    results = call(op, coerce(op, inputs, name), attrs, Context(), name)
+def _call(op: Operator, inputs: Sequence[ArrayLike | None], **attrs: Any) -> Any:
+    results = call(op, as_inputs(op, inputs), attrs, Context(), op.name)
     return results[0] if len(results) == 1 else results
 
 
@@ -62,12 +63,31 @@ def bev_pool_v3(
     c: int,
     with_depth: bool | None = None,
 ) -> _Floats:
-    """Sum `depth[ranks_depth] * feat[ranks_feat]` into the cells `ranks_bev` of a `[b, d, h, w, c]` grid.
+    """Sum `depth[ranks_depth] * feat[ranks_feat]` into the cells `ranks_bev` of a grid.
 
-    With None for `depth`, `ranks_depth` and `ranks_feat`, row i of `feat` goes to cell `ranks_bev[i]`.
+    With None for `depth`, `ranks_depth` and `ranks_feat`, row i of `feat` goes to `ranks_bev[i]`.
+
+    Args:
+        depth: Weights of any shape, usually `[B, N, D, H, W]`; or None.
+        feat: Features `[..., c]`. Without depth, one row for each point.
+        ranks_depth: `[P]`, each point's element of the flattened `depth`; or None.
+        ranks_feat: `[P]`, each point's row of `feat`; or None.
+        ranks_bev: `[P]`, each point's cell of the flattened grid.
+        b: The batch size.
+        d: Cells along z.
+        h: Rows of the grid.
+        w: Columns of the grid.
+        c: Channels.
+        with_depth: If given, it must say whether `depth` is given.
+
+    Returns:
+        The grid, `[b, d, h, w, c]`.
+
+    Raises:
+        InputError: An index is out of range, or the shapes or attributes do not fit together.
     """
     inputs = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
-    return _call("BEVPoolV3", inputs, b=b, d=d, h=h, w=w, c=c, with_depth=with_depth)
+    return _call(registry.BEV_POOL_V3, inputs, b=b, d=d, h=h, w=w, c=c, with_depth=with_depth)
 
 
 def bev_pool_v3_grad(
@@ -80,9 +100,25 @@ def bev_pool_v3_grad(
     *,
     with_depth: bool | None = None,
 ) -> tuple[_Floats | None, _Floats]:
-    """Return the gradients of `depth` (None without it) and `feat`, given that of `bev_pool_v3`'s grid."""
+    """Compute the gradients of `bev_pool_v3`.
+
+    Args:
+        grad_out: The gradient of the grid, `[b, d, h, w, c]`.
+        depth: As given to `bev_pool_v3`.
+        feat: As given to `bev_pool_v3`.
+        ranks_depth: As given to `bev_pool_v3`.
+        ranks_feat: As given to `bev_pool_v3`.
+        ranks_bev: As given to `bev_pool_v3`.
+        with_depth: If given, it must say whether `depth` is given.
+
+    Returns:
+        The gradient of `depth`, or None without it, and that of `feat`.
+
+    Raises:
+        InputError: An index is out of range, or the shapes do not fit together.
+    """
     inputs = (grad_out, depth, feat, ranks_depth, ranks_feat, ranks_bev)
-    return _call("BEVPoolV3Grad", inputs, with_depth=with_depth)
+    return _call(registry.BEV_POOL_V3_GRAD, inputs, with_depth=with_depth)
 
 
 def stack_ball_query(
@@ -94,9 +130,25 @@ def stack_ball_query(
     max_radius: float,
     sample_num: int,
 ) -> _Ints:
-    """Return the first points of planar `xyz` `[3, N]` near each of `center_xyz` `[M, 3]`, as `[M, sample_num]`."""
+    """Find the first points, in input order, within a radius of each centre.
+
+    Args:
+        xyz: The points of all frames, `[3, N]`: a row for each coordinate.
+        center_xyz: The centres of all frames, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        max_radius: The radius of the balls.
+        sample_num: Points to find for each ball.
+
+    Returns:
+        `[M, sample_num]` indices, counted within the frame. The rest of a row repeats its first
+        hit, and a ball with no hit is `[-1, 0, 0, ...]`.
+
+    Raises:
+        InputError: A shape or an attribute is wrong, or the counts do not add up to N and M.
+    """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
-    return _call("StackBallQuery", inputs, max_radius=max_radius, sample_num=sample_num)
+    return _call(registry.STACK_BALL_QUERY, inputs, max_radius=max_radius, sample_num=sample_num)
 
 
 def gaussian(
@@ -115,9 +167,33 @@ def gaussian(
     norm_bbox: bool,
     flip_angle: bool,
 ) -> tuple[_Ints, _Ints, NDArray[np.uint8], _Ints, _Floats]:
-    """Encode planar boxes `[K, N]` as CenterPoint targets: `(center_int, radius, mask, ind, ret_boxes)`."""
+    """Encode ground-truth boxes as CenterPoint's training targets.
+
+    Args:
+        gt_boxes: `[K, N]`, a column for each box: x, y, z, dx, dy, dz, yaw, then any extras.
+        feature_map_stride: Voxels along one cell of the map.
+        gaussian_overlap: The overlap that sets a box's radius, between 0 and 1.
+        min_radius: The least radius, in cells.
+        num_max_objs: Boxes to keep. The last three results are padded to this length.
+        voxel_size_x: A voxel's size along x.
+        voxel_size_y: A voxel's size along y.
+        pc_range_x: The least x on the map.
+        pc_range_y: The least y on the map.
+        feature_map_size_x: Columns of the map.
+        feature_map_size_y: Rows of the map.
+        norm_bbox: Whether to store the logarithms of the sizes.
+        flip_angle: Whether to store the yaw's cosine before its sine.
+
+    Returns:
+        With `n = min(N, num_max_objs)`: each centre's cell `[2, n]`, its radius `[n]`, a mask of
+        the valid boxes `[num_max_objs]`, their cells' numbers `[num_max_objs]`, and their
+        regression targets `[K + 1, num_max_objs]`.
+
+    Raises:
+        InputError: `gt_boxes` has fewer than 7 rows, or an attribute is out of range.
+    """
     return _call(
-        "Gaussian",
+        registry.GAUSSIAN,
         (gt_boxes,),
         feature_map_stride=feature_map_stride,
         gaussian_overlap=gaussian_overlap,
@@ -144,9 +220,25 @@ def draw_gaussian_to_heatmap(
     feature_map_size_x: int,
     feature_map_size_y: int,
 ) -> _Floats:
-    """Draw the boxes that `gaussian` encoded on a `[num_classes, y, x]` heatmap. Class ids start at 1."""
+    """Draw the boxes that `gaussian` encoded, each on its class's plane.
+
+    Args:
+        mask: At least `[n]`. A box with 0 is skipped.
+        cur_class_id: At least `[n]` class ids, from 1. A box with a lower one is skipped.
+        center_int: `[2, n]` cells, as x then y.
+        radius: `[n]` radii in cells.
+        num_classes: Planes of the heatmap.
+        feature_map_size_x: Columns of the map.
+        feature_map_size_y: Rows of the map.
+
+    Returns:
+        The heatmap, `[num_classes, feature_map_size_y, feature_map_size_x]`.
+
+    Raises:
+        InputError: A shape is wrong, or a drawn box has too high a class id or a negative radius.
+    """
     return _call(
-        "DrawGaussianToHeatmap",
+        registry.DRAW_GAUSSIAN_TO_HEATMAP,
         (mask, cur_class_id, center_int, radius),
         num_classes=num_classes,
         feature_map_size_x=feature_map_size_x,
@@ -154,9 +246,23 @@ def draw_gaussian_to_heatmap(
     )
 
 
-def select_with_bytes_mask(src0: ArrayLike, src1: ArrayLike, mask: ArrayLike) -> NDArray[np.floating[Any]]:
-    """Take `src0` where `mask` is zero and `src1` elsewhere. One source is `[R, C]`, the other a scalar."""
-    return _call("SelectWithBytesMask", (src0, src1, mask))
+def select_with_bytes_mask(
+    src0: ArrayLike, src1: ArrayLike, mask: ArrayLike
+) -> NDArray[np.floating[Any]]:
+    """Choose between a matrix `[R, C]` and a scalar, element by element.
+
+    Args:
+        src0: Taken where the mask is zero. It is either the matrix or the scalar.
+        src1: Taken elsewhere. It is the other one.
+        mask: Integers or bools, `[R, C]` or wider.
+
+    Returns:
+        The selection, `[R, C]`.
+
+    Raises:
+        InputError: The sources are not one matrix and one scalar, or the mask is too small.
+    """
+    return _call(registry.SELECT_WITH_BYTES_MASK, (src0, src1, mask))
 
 
 def voxelization(
@@ -169,47 +275,140 @@ def voxelization(
     *,
     padded: bool = False,
 ) -> tuple[NDArray[Any], ...]:
-    """Group points `[N, C]` into voxels: `(voxels, coors, num_points_per_voxel)`, one row for each voxel.
+    """Group points into voxels, which are numbered by first appearance.
 
-    With `padded`, return the node's outputs instead: those three with `max_voxels` rows, and `voxel_num`.
+    Args:
+        points: `[N, C]`: x, y, z, then any features.
+        voxel_size: A voxel's size along x, y and z.
+        coors_range: The least x, y and z of the grid, then the greatest.
+        max_points: Points kept in a voxel.
+        max_voxels: Voxels kept.
+        deterministic: No effect: the result always is.
+        padded: Whether to return the node's outputs, which have `max_voxels` rows.
+
+    Returns:
+        For the V voxels found: their points `[V, max_points, C]`, their cells `[V, 3]` as z, y, x,
+        and their numbers of points `[V]`. With `padded`, an array that holds V follows.
+
+    Raises:
+        InputError: A shape or an attribute is wrong, or the sizes and the range make no grid.
     """
-    attrs = {"max_points": max_points, "max_voxels": max_voxels, "deterministic": deterministic}
-    results = _call("Voxelization", (points, voxel_size, coors_range), **attrs)
-    return results if padded else tuple(result[: results[3][0]] for result in results[:3])
+    *rows, voxel_num = _call(
+        registry.VOXELIZATION,
+        (points, voxel_size, coors_range),
+        max_points=max_points,
+        max_voxels=max_voxels,
+        deterministic=deterministic,
+    )
+    if padded:
+        return (*rows, voxel_num)
+    return tuple(array[: voxel_num[0]] for array in rows)
 
 
-def furthest_point_sampling(point_xyz: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int) -> _Ints:
-    """Pick points that are far apart from planar `point_xyz` `[B, 3, N]`; return indices `[B, num_points]`."""
-    return _call("FurthestPointSampling", (point_xyz, nearest_temp), num_points=num_points)
+def furthest_point_sampling(
+    point_xyz: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int
+) -> _Ints:
+    """Pick points that are far apart, starting with point 0.
+
+    Args:
+        point_xyz: `[B, 3, N]`: a row for each coordinate.
+        nearest_temp: `[B, N]` squared distances to start from; 1e10 if omitted.
+        num_points: Points to pick. It may exceed N.
+
+    Returns:
+        `[B, num_points]` indices, in the order picked.
+
+    Raises:
+        InputError: There are no points, a coordinate is not finite, or a distance is negative.
+    """
+    inputs = (point_xyz, nearest_temp)
+    return _call(registry.FURTHEST_POINT_SAMPLING, inputs, num_points=num_points)
 
 
 def furthest_point_sample(points_xyz: ArrayLike, num_points: int) -> _Ints:
-    """`furthest_point_sampling` for points `[B, N, 3]`."""
+    """`furthest_point_sampling` in MMCV's layout.
+
+    Args:
+        points_xyz: `[B, N, 3]`.
+        num_points: Points to pick.
+
+    Returns:
+        `[B, num_points]` indices, in the order picked.
+
+    Raises:
+        InputError: The shape is wrong, there are no points, or a coordinate is not finite.
+    """
     points = np.asarray(points_xyz)
     if points.ndim != 3 or points.shape[2] != 3:
         raise InputError(
-            f"furthest_point_sample: input 'points_xyz' has shape {list(points.shape)}, expected [B, N, 3]"
+            f"furthest_point_sample: input 'points_xyz' has shape {list(points.shape)}, "
+            "expected [B, N, 3]"
         )
     return furthest_point_sampling(points.swapaxes(1, 2), num_points=num_points)
 
 
 def stack_group_points(
-    features: ArrayLike, features_batch_cnt: ArrayLike, indices: ArrayLike, indices_batch_cnt: ArrayLike
+    features: ArrayLike,
+    features_batch_cnt: ArrayLike,
+    indices: ArrayLike,
+    indices_batch_cnt: ArrayLike,
 ) -> NDArray[np.floating[Any]]:
-    """Gather rows of `features` `[N, C]` by a ball query's `indices` `[M, S]`, as `[M, C, S]`."""
-    return _call("StackGroupPoints", (features, features_batch_cnt, indices, indices_batch_cnt))
+    """Gather the features of each ball's points.
+
+    Args:
+        features: `[N, C]`, for the points of all frames.
+        features_batch_cnt: `[B]`, the points in each frame.
+        indices: `[M, S]`, as `stack_ball_query` returns them.
+        indices_batch_cnt: `[B]`, the balls in each frame.
+
+    Returns:
+        `[M, C, S]`, with zeros for a ball whose indices start with -1.
+
+    Raises:
+        InputError: An index is outside its frame, or the counts do not add up to N and M.
+    """
+    inputs = (features, features_batch_cnt, indices, indices_batch_cnt)
+    return _call(registry.STACK_GROUP_POINTS, inputs)
 
 
 def grouping_operation(
-    features: ArrayLike, indices: ArrayLike, features_batch_cnt: ArrayLike, indices_batch_cnt: ArrayLike
+    features: ArrayLike,
+    indices: ArrayLike,
+    features_batch_cnt: ArrayLike,
+    indices_batch_cnt: ArrayLike,
 ) -> NDArray[np.floating[Any]]:
-    """`stack_group_points` in MMCV's order of arguments."""
+    """`stack_group_points` in MMCV's order of arguments.
+
+    Args:
+        features: `[N, C]`, for the points of all frames.
+        indices: `[M, S]`, as `stack_ball_query` returns them.
+        features_batch_cnt: `[B]`, the points in each frame.
+        indices_batch_cnt: `[B]`, the balls in each frame.
+
+    Returns:
+        `[M, C, S]`, with zeros for a ball whose indices start with -1.
+
+    Raises:
+        InputError: An index is outside its frame, or the counts do not add up to N and M.
+    """
     return stack_group_points(features, features_batch_cnt, indices, indices_batch_cnt)
 
 
 def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> NDArray[np.int64]:
-    """Return the indices, best first, of the `boxes` `[N, 7]` that no better kept box overlaps too much."""
-    return _call("RotatedBoxNms", (boxes, scores), iou_threshold=iou_threshold)
+    """Drop the boxes that overlap a better one in the x-y plane. `nms3d` is the same function.
+
+    Args:
+        boxes: `[N, 7]`: x, y, z, dx, dy, dz, and the yaw counter-clockwise.
+        scores: `[N]`; higher is better.
+        iou_threshold: The greatest IoU that two kept boxes may have, from 0 to 1.
+
+    Returns:
+        The indices of the kept boxes, best first.
+
+    Raises:
+        InputError: A shape or the threshold is wrong, or a value is not finite.
+    """
+    return _call(registry.ROTATED_BOX_NMS, (boxes, scores), iou_threshold=iou_threshold)
 
 
 nms3d = rotated_box_nms
@@ -223,9 +422,22 @@ def multi_scale_deformable_attn(
     attention_weights: ArrayLike,
     im2col_step: int = 64,
 ) -> _Floats:
-    """Sum weighted bilinear samples of `value` `[B, K, heads, C]`, as `[B, Q, heads*C]`.
+    """Sum weighted bilinear samples of several feature maps.
 
-    `im2col_step` has no effect.
+    Args:
+        value: `[B, K, heads, C]`: the pixels of all L levels, flattened and joined.
+        value_spatial_shapes: `[L, 2]`, each level's h and w.
+        value_level_start_index: `[L]`, each level's first pixel in `value`.
+        sampling_locations: `[B, Q, heads, L, P, 2]`, as x and y from 0 to 1 across a level.
+        attention_weights: `[B, Q, heads, L, P]`.
+        im2col_step: No effect.
+
+    Returns:
+        `[B, Q, heads * C]`.
+
+    Raises:
+        InputError: The shapes do not fit together, or the levels do not cover the K pixels.
     """
-    inputs = (value, value_spatial_shapes, value_level_start_index, sampling_locations, attention_weights)
-    return _call("MultiScaleDeformableAttn", inputs)
+    levels = (value_spatial_shapes, value_level_start_index)
+    inputs = (value, *levels, sampling_locations, attention_weights)
+    return _call(registry.MULTI_SCALE_DEFORMABLE_ATTN, inputs)

@@ -38,7 +38,9 @@ class Grid:
     @property
     def shape(self) -> tuple[int, int, int]:
         """Cells along z, y and x: BEVPoolV3's `d`, `h` and `w`."""
-        d, h, w = (round((greatest - least) / step) for least, greatest, step in (self.z, self.y, self.x))
+        d, h, w = (
+            round((greatest - least) / step) for least, greatest, step in (self.z, self.y, self.x)
+        )
         return d, h, w
 
 
@@ -50,7 +52,9 @@ class Ranks(NamedTuple):
     ranks_bev: NDArray[np.int32]
 
 
-def _numbers(name: str, value: ArrayLike, shape: tuple[int, ...] | None = None) -> NDArray[np.float64]:
+def _numbers(
+    name: str, value: ArrayLike, shape: tuple[int, ...] | None = None
+) -> NDArray[np.float64]:
     """`value` as finite floats, broadcast to `shape`."""
     try:
         array = np.asarray(value, np.float64)
@@ -61,7 +65,9 @@ def _numbers(name: str, value: ArrayLike, shape: tuple[int, ...] | None = None) 
     try:
         return array if shape is None else np.broadcast_to(array, shape)
     except ValueError:
-        raise InputError(f"{name} has shape {list(array.shape)}, expected {list(shape or ())}") from None
+        raise InputError(
+            f"{name} has shape {list(array.shape)}, expected {list(shape or ())}"
+        ) from None
 
 
 def _size(name: str, value: tuple[int, int]) -> tuple[int, int]:
@@ -106,7 +112,9 @@ def camera_ranks(
     """
     intrinsics, poses = _numbers("cam2img", cam2img), _numbers("cam2ego", cam2ego)
     if intrinsics.ndim not in (3, 4) or intrinsics.shape[-2:] != (3, 3):
-        raise InputError(f"cam2img has shape {list(intrinsics.shape)}, expected [N, 3, 3] or [B, N, 3, 3]")
+        raise InputError(
+            f"cam2img has shape {list(intrinsics.shape)}, expected [N, 3, 3] or [B, N, 3, 3]"
+        )
     rig = intrinsics.shape[:-2]
     if poses.shape != (*rig, 4, 4):
         raise InputError(f"cam2ego has shape {list(poses.shape)}, expected {[*rig, 4, 4]}")
@@ -115,25 +123,43 @@ def camera_ranks(
             raise InputError(f"the last row of {name} is not (0, ..., 0, 1); is it transposed?")
     if (np.linalg.det(intrinsics) == 0).any():
         raise InputError("cam2img has a matrix that cannot be inverted")
-    scales, crops, bins = _numbers("scale", scale, rig), _numbers("crop", crop, (*rig, 2)), _numbers("depths", depths)
+    scales, crops, bins = (
+        _numbers("scale", scale, rig),
+        _numbers("crop", crop, (*rig, 2)),
+        _numbers("depths", depths),
+    )
     if (scales <= 0).any():
         raise InputError("scale must be above 0")
     if bins.ndim != 1 or (bins <= 0).any() or (np.diff(bins) <= 0).any():
-        raise InputError("depths must list each bin's depth, rising and above 0, such as np.arange(1, 60)")
+        raise InputError(
+            "depths must list each bin's depth, rising and above 0, such as np.arange(1, 60)"
+        )
     if edge not in ("floor", "truncate"):
         raise InputError(f"edge is {edge!r}, expected 'floor' or 'truncate'")
-    (height, width), (rows, columns) = _size("input_size", input_size), _size("feature_size", feature_size)
+    (height, width), (rows, columns) = (
+        _size("input_size", input_size),
+        _size("feature_size", feature_size),
+    )
     pixels, cells = rows * columns, math.prod(grid.shape)
     if max(math.prod(rig) * max(len(bins), 1) * pixels, math.prod(rig[:-1]) * cells) > 2**31:
-        raise InputError("the frustum or the grid has more than 2^31 elements, which int32 ranks cannot number")
+        raise InputError(
+            "the frustum or the grid has more than 2^31 elements, which int32 ranks cannot number"
+        )
 
-    image = np.stack(np.meshgrid(np.linspace(0, width - 1, columns), np.linspace(0, height - 1, rows))).reshape(2, -1)
+    image = np.stack(
+        np.meshgrid(np.linspace(0, width - 1, columns), np.linspace(0, height - 1, rows))
+    ).reshape(2, -1)
     found = [np.empty((3, 0), np.int32)]
     for number, camera in enumerate(np.ndindex(rig)):
         original = np.vstack([(image + crops[camera][:, None]) / scales[camera], np.ones(pixels)])
         rays = poses[camera][:3, :3] @ np.linalg.solve(intrinsics[camera], original)
-        inside, cell = np.ones((len(bins), pixels), bool), np.full((len(bins), pixels), float(number // rig[-1]))
-        for axis, (least, _, step), count in zip((2, 1, 0), (grid.z, grid.y, grid.x), grid.shape, strict=True):
+        inside, cell = (
+            np.ones((len(bins), pixels), bool),
+            np.full((len(bins), pixels), float(number // rig[-1])),
+        )
+        for axis, (least, _, step), count in zip(
+            (2, 1, 0), (grid.z, grid.y, grid.x), grid.shape, strict=True
+        ):
             position = (np.outer(bins, rays[axis]) + poses[camera][axis, 3] - least) / step
             index = np.floor(position) if edge == "floor" else np.trunc(position)
             inside &= (index >= 0) & (index < count)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from onnx.reference.op_run import OpRun
 
-from onnx_bev._dispatch import call
-from onnx_bev._registry import operators
-from onnx_bev._spec import DOMAIN
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._opdef.call import call
+from onnx_bev._ops.registry import operators
 
 __all__ = ["OPS"]
 
@@ -27,12 +27,17 @@ class _Reference(OpRun):
         op = operators(self.run_params["opsets"][DOMAIN])[node.op_type]
         arrays = [None if value is None else np.asarray(value) for value in inputs]
         results = call(op, arrays, attrs, None, f"node {node.name!r} ({node.op_type})")
+        # The evaluator refuses None as a result, even for an omitted output.
         return tuple(np.empty(0, np.float32) if result is None else result for result in results)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
-        # The evaluator stores an omitted output under "", where later nodes look for omitted inputs.
+        # The evaluator stores an omitted output under the name "". Later nodes read their omitted
+        # inputs from there, so it must stay None.
         results = super().run(*args, **kwargs)
-        return tuple(result if name else None for name, result in zip(self.onnx_node.output, results, strict=True))
+        return tuple(
+            result if name else None
+            for name, result in zip(self.onnx_node.output, results, strict=True)
+        )
 
 
 OPS: list[type[OpRun]] = [type(name, (_Reference,), {}) for name in operators()]

@@ -12,19 +12,26 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_bev
-from onnx_bev._dispatch import call
-from onnx_bev._registry import OPERATORS, operators
+from onnx_bev._opdef.call import call
+from onnx_bev._opdef.inference import TensorType, infer
+from onnx_bev._ops.registry import OPERATORS, operators
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 OPS = operators()
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared, with third-party data, is absent")
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="../shared, with third-party data, is absent"
+)
 
 
 def cases(*, bad=False):
     """Parametrise a test over (op, case)."""
-    pairs = [(op, case) for op in OPERATORS for case in op.part("cases").CASES if bool(case.error) == bad]
-    return pytest.mark.parametrize(("op", "case"), pairs, ids=[f"{op.name}-{case.name}" for op, case in pairs])
+    pairs = [
+        (op, case) for op in OPERATORS for case in op.part("cases").CASES if bool(case.error) == bad
+    ]
+    return pytest.mark.parametrize(
+        ("op", "case"), pairs, ids=[f"{op.function_name}-{case.name}" for op, case in pairs]
+    )
 
 
 def example(name, index=0):
@@ -40,34 +47,51 @@ def reference(op, case):
     return [out for out in call(op, arrays(op, case), case.attrs, None, op.name) if out is not None]
 
 
+def inferred(op, case):
+    types = {name: TensorType(array.dtype.name, array.shape) for name, array in case.inputs.items()}
+    return infer(op, case.attrs, types)
+
+
 def value_info(name, array, shape):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
 
-def make_model(nodes, inputs, outputs, initializers=(), opset=18, functions=(), domains=()):
+def make_model(nodes, inputs, outputs, initializers=(), opset=18, functions=(), domains=(), ours=1):
     graph = helper.make_graph(nodes, "test", inputs, outputs, initializers)
-    opsets = [helper.make_opsetid(domain, 1) for domain in (onnx_bev.DOMAIN, *domains)]
+    opsets = [helper.make_opsetid(onnx_bev.DOMAIN, ours)]
+    opsets += [helper.make_opsetid(domain, 1) for domain in domains]
     return helper.make_model(
-        graph, opset_imports=[helper.make_opsetid("", opset), *opsets], ir_version=10, functions=functions
+        graph,
+        opset_imports=[helper.make_opsetid("", opset), *opsets],
+        ir_version=10,
+        functions=functions,
     )
 
 
 def model_of(op, case, *, dynamic=False, constants=(), opset=18):
     """A model of one node, named "tested". Its outputs have no declared type or shape."""
-    shapes = {name: array.shape for name, array in case.inputs.items()}
-    produced = op.infer_sizes(op.parse_attributes(case.attrs)[0], shapes).outputs
+    produced = inferred(op, case).sizes.outputs
     outputs = [tensor.name if tensor.name in produced else "" for tensor in op.outputs]
     inputs = [tensor.name if tensor.name in case.inputs else "" for tensor in op.inputs]
     return make_model(
-        [helper.make_node(op.name, inputs, outputs, "tested", domain=onnx_bev.DOMAIN, **case.attrs)],
         [
-            value_info(name, array, [f"{name}{axis}" for axis in range(array.ndim)] if dynamic else array.shape)
+            helper.make_node(
+                op.name, inputs, outputs, "tested", domain=onnx_bev.DOMAIN, **case.attrs
+            )
+        ],
+        [
+            value_info(
+                name,
+                array,
+                [f"{name}{axis}" for axis in range(array.ndim)] if dynamic else array.shape,
+            )
             for name, array in case.inputs.items()
             if name not in constants
         ],
         [onnx.ValueInfoProto(name=name) for name in outputs if name],
         [numpy_helper.from_array(case.inputs[name], name) for name in constants],
         opset,
+        ours=op.since,
     )
 
 
@@ -101,9 +125,12 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(got, wanted)
 
 
-def python(code, *args, env=None, cwd=ROOT):
+def python(code, *args, env=None, cwd=ROOT, with_torch=False):
     """Run code in a child, which must exit cleanly; return what it printed."""
-    command = [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(code), *map(str, args)]
+    code = textwrap.dedent(code)
+    if not with_torch:  # onnxruntime-extensions would spend seconds importing it
+        code = f'import sys; sys.modules["torch"] = None\n{code}'
+    command = [sys.executable, "-X", "faulthandler", "-c", code, *map(str, args)]
     child = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd, env=env)
     assert child.returncode == 0, f"exit {child.returncode}\n{child.stdout}\n{child.stderr[-4000:]}"
     return child.stdout

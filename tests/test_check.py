@@ -99,7 +99,9 @@ def test_standard_nodes_are_checked_too():
     assert "adder" in problems(model)
 
 
-@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n", b"PK\x03\x04" + bytes(40)])
+@pytest.mark.parametrize(
+    "content", [b"", b"version https://git-lfs.github.com/spec/v1\n", b"PK\x03\x04" + bytes(40)]
+)
 def test_files_that_are_no_model(content, tmp_path):
     (tmp_path / "m.onnx").write_bytes(content)
     assert "m.onnx is not an ONNX model" in problems(tmp_path / "m.onnx")
@@ -133,7 +135,9 @@ def test_unknown_ranks_and_types_pass():
     model = model_of(op, case)
     model.graph.input[1].type.tensor_type.ClearField("shape")
     model.graph.input[0].name = "before"
-    model.graph.node.insert(0, helper.make_node("Gelu", ["before"], ["depth"], domain="com.microsoft"))
+    model.graph.node.insert(
+        0, helper.make_node("Gelu", ["before"], ["depth"], domain="com.microsoft")
+    )
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     onnx_bev.check_model(model)
     assert shapes(onnx_bev.infer_shapes(model).graph)["out"] == [1, 1, 1, 3, 2]
@@ -142,14 +146,19 @@ def test_unknown_ranks_and_types_pass():
 def test_stock_checker_refuses_bad_nodes():
     op, case = example("StackBallQuery")
     model = model_of(op, case.but("", xyz=np.zeros((4, 3), "f4")))
-    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("idx", TensorProto.INT32, [None, None]))
+    model.graph.output[0].CopyFrom(
+        helper.make_tensor_value_info("idx", TensorProto.INT32, [None, None])
+    )
     with pytest.raises(onnx.shape_inference.InferenceError, match="xyz is planar"):
         onnx.checker.check_model(model, full_check=True)
 
 
 def test_importing_and_checking_load_no_back_end():
-    python("""
+    python(
+        """
         import sys, onnx_bev
         onnx_bev.check_model("models/camera_bev.onnx")
         assert not {"numba", "onnxruntime", "torch"} & set(sys.modules)
-    """)
+    """,
+        with_torch=True,
+    )

@@ -9,9 +9,20 @@ import pytest
 from PIL import Image
 
 import onnx_bev
+from onnx_bev._cli.demo import models, pipeline, scenes, street
 from onnx_bev._cli.main import main
-from onnx_bev._demo import models, pipeline, scenes, street
-from tests.support import OPS, SHARED, assert_same, example, feeds, model_of, needs_shared, parse, reference, stock
+from tests.support import (
+    OPS,
+    SHARED,
+    assert_same,
+    example,
+    feeds,
+    model_of,
+    needs_shared,
+    parse,
+    reference,
+    stock,
+)
 
 OP, CASE = example("BEVPoolV3", 2)
 
@@ -21,7 +32,9 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(model_of(OP, CASE), "pool.onnx")
     np.savez("inputs.npz", **CASE.inputs)
-    onnx.save(parse("g (float[N, 4] points) => (float[N, 4] file) { file = Neg(points) }"), "sweep.onnx")
+    onnx.save(
+        parse("g (float[N, 4] points) => (float[N, 4] file) { file = Neg(points) }"), "sweep.onnx"
+    )
 
 
 def succeeds(*args):
@@ -57,7 +70,9 @@ def test_run_from_npy_files_as_numpy_makes_them():
 def test_run_from_a_test_data_folder(folder, named):
     Path("test_data_set_0").mkdir()
     for number, (name, array) in enumerate(CASE.inputs.items()):
-        onnx.save_tensor(onnx.numpy_helper.from_array(array, name * named), f"test_data_set_0/input_{number}.pb")
+        onnx.save_tensor(
+            onnx.numpy_helper.from_array(array, name * named), f"test_data_set_0/input_{number}.pb"
+        )
     succeeds("run", "pool.onnx", folder, "-o", "out.npz")
     assert_same(saved(), reference(OP, CASE))
 
@@ -124,13 +139,22 @@ def test_ops(capsys):
 
 def test_lower_keeps_external_data_even_in_place():
     onnx.save(
-        model_of(OP, CASE, constants=["feat"]), "pool.onnx", save_as_external_data=True, location="pool.onnx.data"
+        model_of(OP, CASE, constants=["feat"]),
+        "pool.onnx",
+        save_as_external_data=True,
+        location="pool.onnx.data",
     )
     Path("other").mkdir()
-    for command, target in (("convert", "other/pool.onnx"), ("lower", "other/lowered.onnx"), ("lower", "pool.onnx")):
+    for command, target in (
+        ("convert", "other/pool.onnx"),
+        ("lower", "other/lowered.onnx"),
+        ("lower", "pool.onnx"),
+    ):
         succeeds(command, "pool.onnx", target)
         assert onnx.load(target, load_external_data=False).graph.initializer[0].external_data
-        assert_same(onnx_bev.InferenceSession(target).run(None, feeds(CASE, ["feat"])), reference(OP, CASE))
+        assert_same(
+            onnx_bev.InferenceSession(target).run(None, feeds(CASE, ["feat"])), reference(OP, CASE)
+        )
     assert_same(stock(onnx.load("pool.onnx")).run(None, feeds(CASE, ["feat"])), reference(OP, CASE))
 
 
@@ -144,7 +168,10 @@ def test_the_demos_three_results_line_up():
     results = pipeline.run(scene, print)
     for box, label, ball in zip(scene.boxes, scene.labels, results["neighbours"], strict=True):
         assert results["heatmap"][label][cell_of(box)] == 1
-        assert ball[0] == -1 or np.linalg.norm(scene.points[ball] - box[:3], axis=1).max() < models.RADIUS
+        assert (
+            ball[0] == -1
+            or np.linalg.norm(scene.points[ball] - box[:3], axis=1).max() < models.RADIUS
+        )
     assert (results["neighbours"][:, 0] >= 0).sum() >= 10
     y, x = cell_of(scene.boxes[1])  # the blue car, ahead and to the left
     red, _, blue = results["mean_colour"][0, 0, y - 8 : y, x - 2 : x + 3].mean(axis=(0, 1))

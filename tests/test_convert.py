@@ -6,11 +6,23 @@ import pytest
 from onnx import helper, numpy_helper
 
 import onnx_bev
-from tests.support import assert_same, example, make_model, parse, python, reference, stock, value_info
+from tests.support import (
+    assert_same,
+    example,
+    make_model,
+    parse,
+    python,
+    reference,
+    stock,
+    value_info,
+)
 
 rng = np.random.default_rng(0)
 DEPTH, FEAT = rng.random((2, 3, 2, 2), "f4"), rng.standard_normal((2, 2, 2, 5), "f4")
-RANKS = {"ranks_depth": rng.integers(24, size=9, dtype="i4"), "ranks_feat": rng.integers(8, size=9, dtype="i4")}
+RANKS = {
+    "ranks_depth": rng.integers(24, size=9, dtype="i4"),
+    "ranks_feat": rng.integers(8, size=9, dtype="i4"),
+}
 CELLS = np.array([0, 0, 2, 3, 4, 5, 5, 0, 0], "i4")
 INTERVALS = {  # starts, lengths
     "padded ranks": ([0, 2, 3, 4, 5], [2, 1, 1, 1, 2]),
@@ -32,7 +44,11 @@ def foreign(domain, op_type, inputs, attrs, constants=(), opset=11):
     node = helper.make_node(op_type, list(inputs), ["out"], "theirs", domain=domain, **attrs)
     return make_model(
         [node],
-        [value_info(name, array, array.shape) for name, array in inputs.items() if name not in constants],
+        [
+            value_info(name, array, array.shape)
+            for name, array in inputs.items()
+            if name not in constants
+        ],
         [
             helper.make_tensor_value_info(
                 "out", helper.np_dtype_to_tensor_dtype(next(iter(inputs.values())).dtype), ["wrong"]
@@ -88,8 +104,14 @@ def test_bevdet_family(domain, op_type, attrs, opset, intervals, constant):
     inputs = seven(*INTERVALS[intervals])
     rows = DEPTH.ravel()[RANKS["ranks_depth"], None] * FEAT.reshape(-1, 5)[RANKS["ranks_feat"]]
     out = by_intervals(rows, CELLS, *INTERVALS[intervals], 6)
-    expected = out.T.reshape(1, 5, 2, 1, 3) if attrs.get("output_z") == 2 else out.reshape(1, 2, 3, 5)
-    verify(foreign(domain, op_type, inputs, attrs, list(inputs)[2:] * constant, opset), inputs, expected)
+    expected = (
+        out.T.reshape(1, 5, 2, 1, 3) if attrs.get("output_z") == 2 else out.reshape(1, 2, 3, 5)
+    )
+    verify(
+        foreign(domain, op_type, inputs, attrs, list(inputs)[2:] * constant, opset),
+        inputs,
+        expected,
+    )
 
 
 @pytest.mark.parametrize("constant", [False, True])
@@ -105,7 +127,11 @@ def test_autoware(intervals, constant):
     }
     attrs = {"batch_size": 2, "dimension": 2, "height": 2, "width": 3}
     expected = by_intervals(inputs["x"], CELLS * 4 + 1, starts, lengths, 24).reshape(2, 2, 2, 3, 4)
-    verify(foreign("autoware", "QuickCumsumCuda", inputs, attrs, list(inputs)[1:] * constant, 17), inputs, expected)
+    verify(
+        foreign("autoware", "QuickCumsumCuda", inputs, attrs, list(inputs)[1:] * constant, 17),
+        inputs,
+        expected,
+    )
 
 
 def pillars(count, x=2):
@@ -120,7 +146,9 @@ def pillars(count, x=2):
 
 def test_pillar_scatter_with_its_invalid_keepdims():
     model, inputs = pillars(2)
-    model.graph.node.append(helper.make_node("ReduceMax", ["out"], ["most"], axes=[0], keepdims=[1]))
+    model.graph.node.append(
+        helper.make_node("ReduceMax", ["out"], ["most"], axes=[0], keepdims=[1])
+    )
     model.graph.output[0].name = "most"
     verify(model, inputs, np.array([[[[0, 3, 0], [0, 0, 1]], [[0, 4, 0], [0, 0, 2]]]], "f4"))
 
@@ -134,14 +162,21 @@ def test_pillar_scatter_with_its_invalid_keepdims():
 )
 def test_attention(domain, op_type, attrs, dtype):
     op, case = example("MultiScaleDeformableAttn", 1)
-    inputs = {name: array.astype(dtype) if array.dtype.kind == "i" else array for name, array in case.inputs.items()}
+    inputs = {
+        name: array.astype(dtype) if array.dtype.kind == "i" else array
+        for name, array in case.inputs.items()
+    }
     verify(foreign(domain, op_type, inputs, attrs), inputs, reference(op, case)[0])
 
 
 def broken(cause, constant):
     inputs = seven(*BROKEN[cause])
     return foreign(
-        "mmdeploy", "bev_pool_v2", inputs, {"out_height": 2, "out_width": 3}, list(inputs)[2:] * constant
+        "mmdeploy",
+        "bev_pool_v2",
+        inputs,
+        {"out_height": 2, "out_width": 3},
+        list(inputs)[2:] * constant,
     ), inputs
 
 
@@ -180,8 +215,15 @@ def test_nodes_that_cannot_run_are_listed_together():
         13,
         ["spconv"],
     )
-    for function in (onnx_bev.convert, onnx_bev.lower, onnx_bev.check_model, onnx_bev.InferenceSession):
+    for function in (
+        onnx_bev.convert,
+        onnx_bev.lower,
+        onnx_bev.check_model,
+        onnx_bev.InferenceSession,
+    ):
         with pytest.raises(onnx_bev.ModelError) as raised:
             function(model)
         assert "2 nodes of type 'Conv' in domain 'spconv'" in str(raised.value)
-        assert "1 node of type 'MultiScaleDeformableAttnTRT' in domain 'ai.onnx'" in str(raised.value)
+        assert "1 node of type 'MultiScaleDeformableAttnTRT' in domain 'ai.onnx'" in str(
+            raised.value
+        )

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from onnx_bev import _manual
+from onnx_bev._cli import manual
 from tests.support import ROOT, python
 
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -14,20 +14,30 @@ PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/
 def program(page):
     """A page's `python` blocks and the `onnx-bev` lines of its `sh` blocks, in order."""
     steps = []
-    for language, code in re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M):
+    for language, code in re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
+    ):
         commands = re.findall(r"^onnx-bev (.*?)(?: +#.*)?$", code, re.M)
-        steps += [code] if language == "python" else [f"assert _main({command.split()}) == 0" for command in commands]
+        steps += (
+            [code]
+            if language == "python"
+            else [f"assert _main({command.split()}) == 0" for command in commands]
+        )
     return "\n".join(steps)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if program(page)], ids=lambda page: page.name
+)
 def test_code_runs(page, tmp_path):
     code = program(page)
     for package in re.findall(r"^import (torch|openvino|onnxslim)", code, re.M):
         pytest.importorskip(package)
     shutil.copytree(ROOT / "models", tmp_path / "models")
     start = f"import sys; sys.path.append({str(ROOT)!r}); import tests\nfrom onnx_bev._cli.main import main as _main\n"
-    assert python(f"{start}{code}\nprint('ran')", cwd=tmp_path).endswith("ran\n")
+    assert python(
+        f"{start}{code}\nprint('ran')", cwd=tmp_path, with_torch="torch" in code
+    ).endswith("ran\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -37,4 +47,6 @@ def test_links(page):
 
 
 def test_the_operator_reference_is_fresh():
-    assert (ROOT / "docs/operators.md").read_text("utf-8") == _manual.page() + "\n", "run `make docs`"
+    assert (ROOT / "docs/operators.md").read_text("utf-8") == manual.page() + "\n", (
+        "run `make docs`"
+    )

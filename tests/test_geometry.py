@@ -36,7 +36,10 @@ def test_scale_and_crop_undo_a_larger_image():
 
 def test_batch_items_get_their_own_ranks():
     ranks = listed(cam2img=[RIG["cam2img"]] * 2, cam2ego=[[AHEAD]] * 2)
-    assert ranks == [first + [rank + size for rank in first] for first, size in zip(listed(), (6, 3, 6), strict=True)]
+    assert ranks == [
+        first + [rank + size for rank in first]
+        for first, size in zip(listed(), (6, 3, 6), strict=True)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -76,5 +79,7 @@ def test_the_recorded_rig_gives_the_stored_ranks():
         crop=(0, 140),
     )
     folder = SHARED / "cases/BEVPoolV3/nuscenes_rig/test_data_set_0"
-    stored = np.stack([onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"input_{i}.pb")) for i in (2, 3, 4)])
+    stored = np.stack(
+        [onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"input_{i}.pb")) for i in (2, 3, 4)]
+    )
     np.testing.assert_array_equal(ranks, stored[:, stored[0].argsort()])

@@ -26,7 +26,9 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
     model = model_of(op, case, dynamic=form == "dynamic", constants=constants)
     lowered = onnx_bev.lower(model, keep_nodes=form == "kept nodes")
     onnx.checker.check_model(lowered, full_check=True)
-    assert {node.domain for node in lowered.graph.node} == {"onnx_bev" if form == "kept nodes" else ""}
+    assert {node.domain for node in lowered.graph.node} == {
+        "onnx_bev" if form == "kept nodes" else ""
+    }
     assert_same(stock(lowered).run(None, feeds(case, constants)), reference(op, case))
 
 
@@ -35,7 +37,9 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
 def test_in_openvino(op, case, form):
     openvino = pytest.importorskip("openvino")
     expected = reference(op, case)
-    if not all(array.size and np.isfinite(array).all() for array in (*case.inputs.values(), *expected)):
+    if not all(
+        array.size and np.isfinite(array).all() for array in (*case.inputs.values(), *expected)
+    ):
         pytest.skip("docs/deploying.md: empty and non-finite tensors are not supported in OpenVINO")
     if case.name in ("huge_radius", "vast_grid", "any_overlap"):
         pytest.skip("docs/deploying.md: OpenVINO computes in 32 bits and divides by multiplying")
@@ -52,10 +56,14 @@ def test_in_openvino(op, case, form):
 @pytest.mark.parametrize("constant", [False, True])
 def test_no_sum_is_lost_on_threads(constant):
     op, case = example("BEVPoolV3", 1)
-    case = case.but("", feat=np.ones((200_000, 2), "f4"), ranks_bev=np.arange(200_000, dtype="i4") % 3)
+    case = case.but(
+        "", feat=np.ones((200_000, 2), "f4"), ranks_bev=np.arange(200_000, dtype="i4") % 3
+    )
     constants = ["ranks_bev"] * constant
     session = stock(onnx_bev.lower(model_of(op, case, constants=constants)))
-    assert session.run(None, feeds(case, constants))[0].ravel().tolist() == [66667] * 4 + [66666] * 2
+    assert (
+        session.run(None, feeds(case, constants))[0].ravel().tolist() == [66667] * 4 + [66666] * 2
+    )
 
 
 def test_a_negative_rank_fails_rather_than_wraps():
@@ -70,7 +78,9 @@ def test_kept_nodes_use_our_kernels_and_can_be_lowered_again():
     op, case = example("BEVPoolV3")
     kept = onnx_bev.lower(model_of(op, case), keep_nodes=True)
     onnx_bev.check_model(kept)
-    with pytest.raises(onnx_bev.InputError, match="node 'tested'"):  # only the kernels name the node
+    with pytest.raises(
+        onnx_bev.InputError, match="node 'tested'"
+    ):  # only the kernels name the node
         onnx_bev.InferenceSession(kept).run(None, feeds(case.but("", ranks_bev=[0, 0, 9])))
     again = onnx_bev.lower(kept)
     assert not again.functions
@@ -89,7 +99,13 @@ def old_model(opset):
     inputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["bins", 2])]
     inputs += model_of(op, case, dynamic=True).graph.input[1:]
     outputs = [helper.make_tensor_value_info("result", TensorProto.FLOAT, [1000])]
-    model = make_model(nodes, inputs, outputs, [numpy_helper.from_array(np.arange(1000, dtype="f4"), "weight")], opset)
+    model = make_model(
+        nodes,
+        inputs,
+        outputs,
+        [numpy_helper.from_array(np.arange(1000, dtype="f4"), "weight")],
+        opset,
+    )
     helper.set_model_props(model, {"licence": "mine"})
     model.doc_string, model.graph.doc_string, model.producer_name = "model text", "graph text", "me"
     feed = {"logits": np.array([[0, 1], [2, 3]], "f4"), **feeds(case, ["depth"])}
@@ -105,12 +121,18 @@ def test_interface_metadata_and_external_data_are_kept(opset, tmp_path):
     assert model.SerializeToString() == original
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
     lowered = onnx_bev.lower(tmp_path / "m.onnx")
-    assert [(entry.domain, entry.version) for entry in lowered.opset_import] == [("", max(opset, 18))]
+    assert [(entry.domain, entry.version) for entry in lowered.opset_import] == [
+        ("", max(opset, 18))
+    ]
     assert (list(lowered.graph.input), list(lowered.graph.output)) == (
         list(model.graph.input),
         list(model.graph.output),
     )
-    assert (lowered.doc_string, lowered.graph.doc_string, lowered.producer_name) == ("model text", "graph text", "me")
+    assert (lowered.doc_string, lowered.graph.doc_string, lowered.producer_name) == (
+        "model text",
+        "graph text",
+        "me",
+    )
     assert list(lowered.metadata_props) == list(model.metadata_props)
     assert_same(stock(lowered).run(None, feed), expected)
 
@@ -119,5 +141,8 @@ def test_other_custom_nodes_are_refused():
     model, _ = old_model(18)
     model.graph.node[-1].domain, model.graph.node[-1].op_type = "com.microsoft", "BiasGelu"
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
-    with pytest.raises(onnx_bev.ModelError, match=r"cannot lower 1 node of type 'BiasGelu' in domain 'com\.microsoft'"):
+    with pytest.raises(
+        onnx_bev.ModelError,
+        match=r"cannot lower 1 node of type 'BiasGelu' in domain 'com\.microsoft'",
+    ):
         onnx_bev.lower(model)

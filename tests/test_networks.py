@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import onnx_bev
+from onnx_bev._cli.demo import models, scenes, street
+from onnx_bev._cli.files import read_sweep
 from onnx_bev._cli.main import main
-from onnx_bev._demo import models, scenes, street
-from onnx_bev._files import read_sweep
 from tests.support import ROOT, SHARED, assert_same, needs_shared, stock
 
 torch = pytest.importorskip("torch")
@@ -20,11 +20,15 @@ def sessions(path):
     return onnx_bev.InferenceSession(path), stock(onnx_bev.lower(path), threads=2)
 
 
-@pytest.mark.parametrize("real", [False, pytest.param(True, marks=needs_shared)], ids=["generated", "nuScenes"])
+@pytest.mark.parametrize(
+    "real", [False, pytest.param(True, marks=needs_shared)], ids=["generated", "nuScenes"]
+)
 def test_camera_network(real, tmp_path):
     from models import bevdet
 
-    network, images = bevdet.build(scenes.read(SHARED / "data/nuscenes") if real else street.generate())
+    network, images = bevdet.build(
+        scenes.read(SHARED / "data/nuscenes") if real else street.generate()
+    )
     bevdet.export(network, images, tmp_path / "bevdet.onnx")
     expected = [output.numpy() for output in network(images)]
     assert expected[1].std() > 0.1
@@ -49,7 +53,10 @@ def by_position(results):
 )
 def test_lidar_network(name, sweep, columns, tmp_path):
     module = pytest.importorskip(f"models.{name}")
-    path, file = tmp_path / "network.onnx", SHARED / "data" / sweep if sweep else tmp_path / "street.bin"
+    path, file = (
+        tmp_path / "network.onnx",
+        SHARED / "data" / sweep if sweep else tmp_path / "street.bin",
+    )
     if not sweep:
         xyz = street.generate().points[::3]
         np.hstack([xyz, np.random.default_rng(0).random((len(xyz), 1), "f4")]).tofile(file)

@@ -14,7 +14,11 @@ OP, CASE = example("BEVPoolV3", 2)
 def verify(model, feed, expected):
     onnx_bev.check_model(model)
     lowered = [stock(onnx_bev.lower(model, keep_nodes=keep_nodes)) for keep_nodes in (False, True)]
-    for session in (onnx_bev.InferenceSession(model), onnx_bev.InferenceSession(onnx_bev.convert(model)), *lowered):
+    for session in (
+        onnx_bev.InferenceSession(model),
+        onnx_bev.InferenceSession(onnx_bev.convert(model)),
+        *lowered,
+    ):
         assert_same(session.run(None, feed), expected)
 
 
@@ -64,7 +68,10 @@ def malformed_constant(graph):
 
 
 def sparse_initializer(graph):
-    parts = numpy_helper.from_array(np.ones(1, "f4"), "thin"), numpy_helper.from_array(np.zeros(1, "i8"))
+    parts = (
+        numpy_helper.from_array(np.ones(1, "f4"), "thin"),
+        numpy_helper.from_array(np.zeros(1, "i8")),
+    )
     graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [9]))
 
 
@@ -80,7 +87,9 @@ def sparse_initializer(graph):
 def test_refused(spoil, message):
     model = model_of(OP, CASE)
     spoil(model.graph)
-    opened = [] if spoil is malformed_constant else [onnx_bev.InferenceSession]  # onnxruntime reads such a Constant
+    opened = (
+        [] if spoil is malformed_constant else [onnx_bev.InferenceSession]
+    )  # onnxruntime reads such a Constant
     for function in (onnx_bev.check_model, onnx_bev.lower, *opened):
         with pytest.raises(onnx_bev.ModelError, match=message):
             function(model)

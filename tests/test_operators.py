@@ -10,14 +10,27 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_bev
 from onnx_bev import functional
-from tests.support import OPS, arrays, assert_same, cases, feeds, integer_inputs, model_of, reference
+from tests.support import (
+    OPS,
+    arrays,
+    assert_same,
+    cases,
+    feeds,
+    integer_inputs,
+    model_of,
+    reference,
+)
 
 
 def on_arrays(op, inputs, attrs):
     function = getattr(functional, op.function_name)
     extra = {"padded": True} if "padded" in inspect.signature(function).parameters else {}
     results = function(*inputs, **attrs, **extra)
-    return [result for result in (results if isinstance(results, tuple) else [results]) if result is not None]
+    return [
+        result
+        for result in (results if isinstance(results, tuple) else [results])
+        if result is not None
+    ]
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
@@ -26,7 +39,10 @@ def test_reference_gives_the_worked_examples(op):
     assert examples[0] is op.part("cases").CASES[0]
     for case in examples:
         results = reference(op, case)
-        assert_same(results, [np.array(v, r.dtype) for v, r in zip(case.expected.values(), results, strict=True)])
+        assert_same(
+            results,
+            [np.array(v, r.dtype) for v, r in zip(case.expected.values(), results, strict=True)],
+        )
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
@@ -52,8 +68,12 @@ def test_reference_evaluator(op, case):
 @cases()
 @pytest.mark.parametrize("form", ["fixed", "dynamic", "constant integers", "all constant"])
 def test_session(op, case, form):
-    constants = {"constant integers": integer_inputs(case), "all constant": list(case.inputs)}.get(form, [])
-    session = onnx_bev.InferenceSession(model_of(op, case, dynamic=form == "dynamic", constants=constants))
+    constants = {"constant integers": integer_inputs(case), "all constant": list(case.inputs)}.get(
+        form, []
+    )
+    session = onnx_bev.InferenceSession(
+        model_of(op, case, dynamic=form == "dynamic", constants=constants)
+    )
     direct = on_arrays(op, arrays(op, case), case.attrs)
     for _ in range(2):  # the second run reuses buffers
         results = session.run(None, feeds(case, constants))
@@ -68,8 +88,11 @@ def test_stock_onnx_infers_the_outputs(op, case):
     for output, result in zip(model.graph.output, reference(op, case), strict=True):
         tensor = output.type.tensor_type
         assert onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) == result.dtype
-        for dim, size in zip(tensor.shape.dim, result.shape, strict=True):
-            assert dim.dim_value == size if output.name != "keep" else not dim.HasField("dim_value")
+        fixed = [dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim]
+        (spec,) = [spec for spec in op.outputs if spec.name == output.name]
+        for axis, (dim, size) in enumerate(zip(fixed, result.shape, strict=True)):
+            depends_on_data = spec.shape is not None and spec.shape[axis] in op.data_sizes
+            assert dim == size or (dim is None and depends_on_data)
 
 
 @cases(bad=True)
@@ -88,14 +111,20 @@ def test_bad_constants_are_named_by_the_checker(op, case):
 def test_lists_and_other_types_and_layouts_are_accepted():
     xyz = np.array([[0, 0, 0], [9, 9, 9], [0.1, 0, 0]], ">f8")
     xyz.flags.writeable = False
-    idx = functional.stack_ball_query(xyz.T, [[0, 0, 0]], [3], np.uint8([1]), max_radius=1, sample_num=np.int64(3))
+    idx = functional.stack_ball_query(
+        xyz.T, [[0, 0, 0]], [3], np.uint8([1]), max_radius=1, sample_num=np.int64(3)
+    )
     assert idx.tolist() == [[0, 2, 0]]
     assert functional.select_with_bytes_mask(np.ones((1, 2), "f2"), 5, [[0, 1]]).dtype == np.float16
 
 
 @pytest.mark.parametrize(
     ("ranks", "message"),
-    [([2**32], "has 4294967296 at [0], which does not fit int32"), ([0.5], "is float64"), ([[0], []], "not an array")],
+    [
+        ([2**32], "has 4294967296 at [0], which does not fit int32"),
+        ([0.5], "is float64"),
+        ([[0], []], "not an array"),
+    ],
 )
 def test_indices_are_never_wrapped_or_rounded(ranks, message):
     with pytest.raises(onnx_bev.InputError, match=re.escape(message)):
@@ -103,8 +132,12 @@ def test_indices_are_never_wrapped_or_rounded(ranks, message):
 
 
 def test_mmcv_conventions_on_arrays():
-    assert functional.furthest_point_sample([[[0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]], 3).tolist() == [[0, 2, 3]]
+    assert functional.furthest_point_sample(
+        [[[0, 0, 0], [1, 0, 0], [5, 0, 0], [3, 0, 0]]], 3
+    ).tolist() == [[0, 2, 3]]
     assert functional.grouping_operation([[1.0], [2.0]], [[1, 0]], [2], [1]).tolist() == [[[2, 1]]]
     assert functional.nms3d([[0, 0, 0, 1, 1, 1, 0]] * 2, [0, 1], 0.5).tolist() == [1]
-    voxels, coors, counts = functional.voxelization([[1.5, 0, 0]], [1, 1, 1], [0, 0, 0, 2, 2, 2], 2, 9)
+    voxels, coors, counts = functional.voxelization(
+        [[1.5, 0, 0]], [1, 1, 1], [0, 0, 0, 2, 2, 2], 2, 9
+    )
     assert (voxels.shape, coors.tolist(), counts.tolist()) == ((1, 2, 3), [[0, 0, 1]], [1])

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from onnx_bev._compute import context
 from onnx_bev._compute.context import Context
-from onnx_bev._dispatch import Call
-from onnx_bev._spec import Case
-from tests.support import OPS, assert_same, example, integer_inputs, reference
+from onnx_bev._opdef import Case
+from onnx_bev._opdef.call import BoundCall
+from tests.support import OPS, assert_same, example, inferred, integer_inputs, reference
 
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -28,11 +28,13 @@ def threads_for_any_size():
 def agree(name, inputs, attrs, earlier=None):
     """The kernel matches the reference, and itself bit for bit, whatever the threads, constants and earlier calls."""
     op, case = OPS[name], Case("", inputs, attrs)
-    attrs, expected, results = op.parse_attributes(attrs)[0], reference(op, case), set()
+    attrs, expected, results = inferred(op, case).attrs, reference(op, case), set()
     for threads, fixed in ((1, []), (2, []), (5, []), (3, [] if earlier else integer_inputs(case))):
         fed = [name for name in inputs if name not in fixed]
         declared = {name: array.shape for name, array in inputs.items()}
-        call = Call(op, attrs, "", fed, {name: inputs[name] for name in fixed}, Context(threads), declared)
+        call = BoundCall(
+            op, attrs, "", fed, {name: inputs[name] for name in fixed}, Context(threads), declared
+        )
         call([(earlier or inputs)[name] for name in fed])
         outputs = [output for output in call([inputs[name] for name in fed]) if output is not None]
         assert_same(outputs, expected)
@@ -56,7 +58,9 @@ def test_pooling_and_its_gradient(rng, points, c, with_depth, by_cell):
     inputs = {"feat": rng.standard_normal((2, 3, 2, c) if with_depth else (points, c), "f4")}
     if with_depth:
         inputs["depth"] = rng.random(30, "f4")
-        inputs["ranks_depth"], inputs["ranks_feat"] = (rng.integers(n, size=points, dtype="i4") for n in (30, 12))
+        inputs["ranks_depth"], inputs["ranks_feat"] = (
+            rng.integers(n, size=points, dtype="i4") for n in (30, 12)
+        )
     inputs["ranks_bev"] = np.sort(ranks) if by_cell else ranks
     agree("BEVPoolV3", inputs, grid)
     agree("BEVPoolV3", inputs, grid, earlier={**inputs, "ranks_bev": ranks // 2})
@@ -70,7 +74,12 @@ def test_pooling_into_a_grid_larger_than_the_cache():
 
 
 @seeded
-@given(generators, counts, st.sampled_from([1e-30, 1e-12, 0.25, 0.5, 0.7, 3, 1e25, 3e38]), st.integers(1, 40))
+@given(
+    generators,
+    counts,
+    st.sampled_from([1e-30, 1e-12, 0.25, 0.5, 0.7, 3, 1e25, 3e38]),
+    st.integers(1, 40),
+)
 def test_ball_query(rng, points, radius, samples):
     centres = rng.permutation(points).astype("i8")
     both = cloud(rng, sum(points) * 2, 3)
@@ -84,13 +93,26 @@ def test_ball_query(rng, points, radius, samples):
 
 
 @seeded
-@given(generators, st.integers(0, 50), st.integers(7, 10), st.floats(0.01, 0.99), st.booleans(), st.booleans())
+@given(
+    generators,
+    st.integers(0, 50),
+    st.integers(7, 10),
+    st.floats(0.01, 0.99),
+    st.booleans(),
+    st.booleans(),
+)
 def test_gaussian(rng, count, rows, overlap, norm_bbox, flip_angle):
     boxes = np.where(
-        rng.random((rows, count)) < 0.03, rng.choice(WILD, (rows, count)), rng.uniform(-1, 9, (rows, count))
+        rng.random((rows, count)) < 0.03,
+        rng.choice(WILD, (rows, count)),
+        rng.uniform(-1, 9, (rows, count)),
     )
     attrs = {**example("Gaussian", 1)[1].attrs, "num_max_objs": 30, "gaussian_overlap": overlap}
-    agree("Gaussian", {"gt_boxes": boxes.astype("f4")}, {**attrs, "norm_bbox": norm_bbox, "flip_angle": flip_angle})
+    agree(
+        "Gaussian",
+        {"gt_boxes": boxes.astype("f4")},
+        {**attrs, "norm_bbox": norm_bbox, "flip_angle": flip_angle},
+    )
 
 
 @seeded
@@ -115,18 +137,36 @@ def test_select(rng, rows, columns, scalar_first):
 
 
 @seeded
-@given(generators, st.integers(0, 700), st.sampled_from([0.25, 0.1, 1, 1e-6]), st.integers(1, 5), st.integers(1, 90))
+@given(
+    generators,
+    st.integers(0, 700),
+    st.sampled_from([0.25, 0.1, 1, 1e-6]),
+    st.integers(1, 5),
+    st.integers(1, 90),
+)
 def test_voxelization(rng, count, size, max_points, max_voxels):
-    grid = {"voxel_size": np.full(3, size, "f4"), "coors_range": np.array([-1, -1, -0.5, 1, 1.1, 1], "f4")}
+    grid = {
+        "voxel_size": np.full(3, size, "f4"),
+        "coors_range": np.array([-1, -1, -0.5, 1, 1.1, 1], "f4"),
+    }
     earlier = {"points": rng.uniform(-1, 1, (200, rng.choice([4, 4, 5]))).astype("f4"), **grid}
     inputs = {"points": cloud(rng, count, 4), **grid}
     agree("Voxelization", inputs, {"max_points": max_points, "max_voxels": max_voxels}, earlier)
 
 
 @seeded
-@given(generators, st.integers(0, 3), st.sampled_from([1, 2, 33, 193, 800]), st.integers(1, 120), st.booleans())
+@given(
+    generators,
+    st.integers(0, 3),
+    st.sampled_from([1, 2, 33, 193, 800]),
+    st.integers(1, 120),
+    st.booleans(),
+)
 def test_sampling(rng, batch, count, samples, with_distances):
-    inputs = {"point_xyz": cloud(rng, batch, 3, count, wild=False) * rng.choice(np.float32([1, 1e-22, 1e6, 1e25]))}
+    inputs = {
+        "point_xyz": cloud(rng, batch, 3, count, wild=False)
+        * rng.choice(np.float32([1, 1e-22, 1e6, 1e25]))
+    }
     if with_distances:
         inputs["nearest_temp"] = rng.choice(np.float32([0, -0.0, 0.5, 2, np.inf]), (batch, count))
     agree("FurthestPointSampling", inputs, {"num_points": samples})
@@ -149,7 +189,9 @@ def test_nms(rng, count, threshold, on_lattice):
     boxes = rng.uniform([0, 0, 0, -0.3, -0.3, 1, -7], [8, 8, 1, 4, 3, 2, 7], (count, 7))
     if on_lattice:  # boxes that touch, coincide, nest or have no area
         boxes = boxes.round() * [1, 1, 1, 1, 1, 1, rng.choice([0, np.pi / 4])]
-    boxes = (boxes[rng.integers(max(count, 1), size=count)] + [rng.choice([0, 5000]), 0, 0, 0, 0, 0, 0]).astype("f4")
+    boxes = (
+        boxes[rng.integers(max(count, 1), size=count)] + [rng.choice([0, 5000]), 0, 0, 0, 0, 0, 0]
+    ).astype("f4")
     scores = rng.choice(np.float32([-2, -0.5, -0.0, 0, 0.5, 3e38]), count)
     agree("RotatedBoxNms", {"boxes": boxes, "scores": scores}, {"iou_threshold": threshold})
 

@@ -9,8 +9,7 @@ import pytest
 from tests.support import ROOT, python
 
 PRELUDE = """
-import sys; sys.modules["torch"] = None  # onnxruntime-extensions would spend seconds importing it
-import gc, os, signal, threading, time
+import gc, os, signal, sys, threading, time
 os.environ.pop("ORT_DISABLE_TELEMETRY")  # importing onnx_bev must see to that
 import onnx_bev
 import numpy as np, onnx, onnxruntime, pytest
@@ -266,19 +265,26 @@ def test_beside_the_users_own_use_of_the_extensions():
 @posix
 def test_an_install_with_nowhere_to_cache(tmp_path):
     """Files in the place of the cache folders stop even root from writing."""
-    shutil.copytree(ROOT / "onnx_bev", tmp_path / "onnx_bev", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "onnx_bev", tmp_path / "onnx_bev", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for package in [*(tmp_path / "onnx_bev").rglob("__init__.py")]:
         package.with_name("__pycache__").touch()
     env = {**os.environ, "XDG_CACHE_HOME": os.devnull, "HOME": os.devnull, "NUMBA_CACHE_DIR": ""}
     code = "import onnx_bev; print(onnx_bev.__file__, onnx_bev.functional.select_with_bytes_mask([[1]], 2, [[1]]))"
-    assert python(code, cwd=tmp_path, env=env).split() == [str(tmp_path / "onnx_bev/__init__.py"), "[[2.]]"]
+    assert python(code, cwd=tmp_path, env=env).split() == [
+        str(tmp_path / "onnx_bev/__init__.py"),
+        "[[2.]]",
+    ]
 
 
 def test_kernels_are_cached_between_processes(tmp_path):
     code = """
         import onnx_bev
-        from onnx_bev._ops.bev_pool_v3.kernel import _scatter
+        from onnx_bev._ops.bev_pool_v3.scatter import _scatter
         onnx_bev.functional.bev_pool_v3(None, [[1.0] * 8], None, None, [0], b=1, d=1, h=1, w=1, c=8)
         print(len(_scatter(8).stats.cache_hits))
     """
-    assert [python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) for _ in range(2)] == ["0\n", "1\n"]
+    assert [
+        python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) for _ in range(2)
+    ] == ["0\n", "1\n"]

@@ -10,16 +10,29 @@ from onnx import helper
 
 import onnx_bev
 from onnx_bev._compute import threads
-from tests.support import assert_same, example, feeds, integer_inputs, model_of, options, parse, reference
+from tests.support import (
+    assert_same,
+    example,
+    feeds,
+    integer_inputs,
+    model_of,
+    options,
+    parse,
+    reference,
+)
 
 OP, CASE = example("BEVPoolV3", 2)
 FEED, EXPECTED = feeds(CASE), reference(OP, CASE)
 
 
 def test_interface_shows_nothing_private():
-    session = onnx_bev.InferenceSession(model_of(*example("Gaussian"), dynamic=True).SerializeToString())
+    session = onnx_bev.InferenceSession(
+        model_of(*example("Gaussian"), dynamic=True).SerializeToString()
+    )
     assert isinstance(session, onnxruntime.InferenceSession)
-    assert [(meta.name, meta.shape) for meta in session.get_inputs()] == [("gt_boxes", ["gt_boxes0", "gt_boxes1"])]
+    assert [(meta.name, meta.shape) for meta in session.get_inputs()] == [
+        ("gt_boxes", ["gt_boxes0", "gt_boxes1"])
+    ]
     assert [(meta.name, meta.type, meta.shape) for meta in session.get_outputs()] == [
         ("center_int", "tensor(int32)", [2, None]),
         ("radius", "tensor(int32)", [None]),
@@ -31,7 +44,9 @@ def test_interface_shows_nothing_private():
 
 
 def test_every_way_to_run():
-    session = onnx_bev.InferenceSession(model_of(OP, CASE), options(1), providers=["CPUExecutionProvider"])
+    session = onnx_bev.InferenceSession(
+        model_of(OP, CASE), options(1), providers=["CPUExecutionProvider"]
+    )
     values = {name: onnxruntime.OrtValue.ortvalue_from_numpy(array) for name, array in FEED.items()}
     assert_same([value.numpy() for value in session.run_with_ort_values(None, values)], EXPECTED)
 
@@ -62,7 +77,9 @@ def test_results_are_not_overwritten_by_the_next_run():
 def test_options_are_honoured_and_reusable(monkeypatch):
     used = []
     monkeypatch.setattr(
-        threads, "run", lambda task, parts, count, run=threads.run: (used.append(count), run(task, parts, count))
+        threads,
+        "run",
+        lambda task, parts, count, run=threads.run: (used.append(count), run(task, parts, count)),
     )
     large = CASE.but("", **{name: np.tile(CASE.inputs[name], 500) for name in integer_inputs(CASE)})
     mine = options(3)
@@ -72,7 +89,10 @@ def test_options_are_honoured_and_reusable(monkeypatch):
         session = onnx_bev.InferenceSession(model_of(OP, large, dynamic=True), mine)
         session.run(None, feeds(large))
     assert (used, session.get_inputs()[0].shape[0]) == ([3, 3, 3], 2)
-    assert session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning") == "1"
+    assert (
+        session.get_session_options().get_session_config_entry("session.intra_op.allow_spinning")
+        == "1"
+    )
     onnx_bev.InferenceSession(model_of(OP, large), options(1)).run(None, feeds(large))
     assert len(used) == 3
 
@@ -99,7 +119,9 @@ def test_external_data(tmp_path):
         onnx.save(model, path, save_as_external_data=True, location="m.data", size_threshold=0)
         onnx_bev.check_model(path)
         for session_options in (None, mine):
-            results = onnx_bev.InferenceSession(path, session_options).run(None, feeds(case, ["feat", "ranks_bev"]))
+            results = onnx_bev.InferenceSession(path, session_options).run(
+                None, feeds(case, ["feat", "ranks_bev"])
+            )
             assert_same(results, reference(OP, case.but("", feat=abs(case.inputs["feat"]))))
     path.with_name("m.data").write_bytes(b"cut short")
     with pytest.raises(onnx_bev.ModelError, match=r"m\.data, which is missing or too short"):

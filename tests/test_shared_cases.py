@@ -9,11 +9,15 @@ from tests.support import SHARED, assert_same, needs_shared, python
 
 FOLDERS = sorted(path.parent for path in SHARED.glob("cases/*/*/model.onnx"))
 pytestmark = needs_shared
-each_case = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
+each_case = pytest.mark.parametrize(
+    "folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}"
+)
 
 
 def read(folder, kind):
-    tensors = [onnx.load_tensor(path) for path in sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"))]
+    tensors = [
+        onnx.load_tensor(path) for path in sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"))
+    ]
     return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
 
 
@@ -41,7 +45,10 @@ def test_reference(folder):
 @pytest.mark.parametrize("keep_nodes", [False, True])
 def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
     for number, folder in enumerate(FOLDERS):
-        onnx.save(onnx_bev.lower(folder / "model.onnx", keep_nodes=keep_nodes), tmp_path / f"{number}.onnx")
+        onnx.save(
+            onnx_bev.lower(folder / "model.onnx", keep_nodes=keep_nodes),
+            tmp_path / f"{number}.onnx",
+        )
     printed = python(
         """
         import sys, pathlib, numpy as np, onnx, onnxruntime

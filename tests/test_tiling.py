@@ -17,17 +17,29 @@ sizes = st.integers(1, 10**6)
 
 
 def test_worked_examples():
-    assert tiling.bev_pool_v3(ranks=139087, channel=64, with_depth=True, **NPU) == tiling.BevPoolV3Tiling(
-        used_core_num=40, total_task_num=136, avg_task_num=3, tail_task_num=16, avg_rank_num=1024, tail_rank_num=847
+    assert tiling.bev_pool_v3(
+        ranks=139087, channel=64, with_depth=True, **NPU
+    ) == tiling.BevPoolV3Tiling(
+        used_core_num=40,
+        total_task_num=136,
+        avg_task_num=3,
+        tail_task_num=16,
+        avg_rank_num=1024,
+        tail_rank_num=847,
     )
     assert dataclasses.astuple(tiling.bev_pool_v3(1000, 80, False, **NPU)) == (4, 4, 1, 0, 280, 160)
-    assert tiling.stack_ball_query(centers=2048, sample_num=16, cores=40) == tiling.StackBallQueryTiling(
+    assert tiling.stack_ball_query(
+        centers=2048, sample_num=16, cores=40
+    ) == tiling.StackBallQueryTiling(
         core_num=40, center_xyz_per_core=52, tail_center_xyz_per_core=20
     )
     assert dataclasses.astuple(tiling.stack_ball_query(10, 3, 40)) == (4, 3, 1)
     split = tiling.gaussian(num_objs=640, dim_size=9, num_max_objs=500, **NPU)
     assert split == tiling.GaussianTiling(
-        used_core_num=32, core_process_task_num=16, last_core_process_task_num=4, single_process_task_num=942
+        used_core_num=32,
+        core_process_task_num=16,
+        last_core_process_task_num=4,
+        single_process_task_num=942,
     )
     with pytest.raises(dataclasses.FrozenInstanceError):
         split.used_core_num = 1
@@ -62,7 +74,9 @@ def test_splits_cover_the_work(work, width, flag, cores):
         query.tail_center_xyz_per_core or query.center_xyz_per_core
     ) == work
     boxes = tiling.gaussian(work, width, work, cores, 196608)
-    assert (boxes.used_core_num - 1) * boxes.core_process_task_num + boxes.last_core_process_task_num == work
+    assert (
+        boxes.used_core_num - 1
+    ) * boxes.core_process_task_num + boxes.last_core_process_task_num == work
     assert max(pool.used_core_num, query.core_num, boxes.used_core_num) <= cores
 
 
@@ -93,8 +107,22 @@ ALIGNED = {"src0": np.zeros((4, 16), "f4"), "mask": np.zeros((4, 32), "u1")}
         ("BEVPoolV3Grad", 3, {}, [], 1, "c is 211, but the NPU needs a multiple of 8"),
         ("StackBallQuery", 2, {}, [], 0, "tiling_key=2; workspace 16 MiB"),
         ("Gaussian", 0, {}, ["dynamic"], 1, "pass --dim gt_boxes1=SIZE"),
-        ("Gaussian", 0, {}, ["dynamic", "--dim=gt_boxes0=9", "--dim=gt_boxes1=2"], 0, "single_process_task_num=942"),
-        ("Gaussian", 0, {}, ["dynamic", "--dim=gt_box=9"], 1, "no input has a dynamic size named 'gt_box'"),
+        (
+            "Gaussian",
+            0,
+            {},
+            ["dynamic", "--dim=gt_boxes0=9", "--dim=gt_boxes1=2"],
+            0,
+            "single_process_task_num=942",
+        ),
+        (
+            "Gaussian",
+            0,
+            {},
+            ["dynamic", "--dim=gt_box=9"],
+            1,
+            "no input has a dynamic size named 'gt_box'",
+        ),
         ("SelectWithBytesMask", 0, {}, [], 1, "a source row is 8 bytes"),
         ("SelectWithBytesMask", 0, ALIGNED, [], 0, "scratch 1088 to 1088 bytes"),
         ("RotatedBoxNms", 0, {}, [], 0, "not checked"),
@@ -104,6 +132,16 @@ def test_check_ascend(name, index, changes, flags, status, text, tmp_path, capsy
     op, case = example(name, index)
     onnx.save(model_of(op, case.but("", **changes), dynamic=bool(flags)), tmp_path / "m.onnx")
     assert (
-        main(["check", str(tmp_path / "m.onnx"), "--ascend", "--cores=40", "--ub-bytes=196608", *flags[1:]]) == status
+        main(
+            [
+                "check",
+                str(tmp_path / "m.onnx"),
+                "--ascend",
+                "--cores=40",
+                "--ub-bytes=196608",
+                *flags[1:],
+            ]
+        )
+        == status
     )
     assert text in capsys.readouterr()[status]

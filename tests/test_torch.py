@@ -7,18 +7,33 @@ import onnx
 import pytest
 
 import onnx_bev
-from tests.support import OPS, arrays, assert_same, cases, example, python, reference, stock
+from tests.support import (
+    OPS,
+    arrays,
+    assert_same,
+    cases,
+    example,
+    inferred,
+    python,
+    reference,
+    stock,
+)
 
 torch = pytest.importorskip("torch")
 bev = onnx_bev.torch
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-DIFFERENTIABLE = ("BEVPoolV3", "SelectWithBytesMask", "StackGroupPoints", "MultiScaleDeformableAttn")
+DIFFERENTIABLE = (
+    "BEVPoolV3",
+    "SelectWithBytesMask",
+    "StackGroupPoints",
+    "MultiScaleDeformableAttn",
+)
 
 
 def raw_call(op, case):
-    attrs = {"with_depth": "depth" in case.inputs, **op.parse_attributes(case.attrs)[0]}
+    attrs = {"with_depth": "depth" in case.inputs, **inferred(op, case).attrs}
     args = [None if array is None else torch.tensor(array) for array in arrays(op, case)]
-    args += [attribute.kind(attrs[attribute.name]) for attribute in op.attributes]
+    args += [attribute.kind.from_torch(attrs[attribute.name]) for attribute in op.attributes]
     return getattr(torch.ops.onnx_bev, op.function_name).default, args
 
 
@@ -56,7 +71,12 @@ def pooling(n):
 def intervals(n):
     *inputs, ranks_bev = pooling(n)
     lengths = ranks_bev.unique(return_counts=True)[1]
-    return *inputs, ranks_bev.sort().values.int(), (lengths.cumsum(0) - lengths).int(), lengths.int()
+    return (
+        *inputs,
+        ranks_bev.sort().values.int(),
+        (lengths.cumsum(0) - lengths).int(),
+        lengths.int(),
+    )
 
 
 def coordinates(n):
@@ -76,14 +96,25 @@ def attention(n):
     # Away from whole pixels, where the gradient jumps.
     pixels = ints(3, 2, n, 2, 2, 2, 2) - 0.25 + torch.rand(2, n, 2, 2, 2, 2) / 2
     locations = pixels / shapes.flip(1)[:, None]
-    return torch.randn(2, 2 * n + 2, 2, 3), shapes, torch.tensor([0, 2 * n]), locations, torch.rand(2, n, 2, 2, 2)
+    return (
+        torch.randn(2, 2 * n + 2, 2, 3),
+        shapes,
+        torch.tensor([0, 2 * n]),
+        locations,
+        torch.rand(2, n, 2, 2, 2),
+    )
 
 
 def targets(gt_boxes, labels):
     center, radius, mask, ind, anno = bev.npu_gaussian(
         gt_boxes, 2, np.float32(0.1), 1, 0.5, 0.5, 0, 0, 8, 6, max_objs=9
     )
-    return bev.npu_draw_gaussian_to_heatmap(mask, labels + 1, center.t(), radius, 8, 6, 3), center, ind, anno
+    return (
+        bev.npu_draw_gaussian_to_heatmap(mask, labels + 1, center.t(), radius, 8, 6, 3),
+        center,
+        ind,
+        anno,
+    )
 
 
 def detect(all_boxes, scores):
@@ -109,7 +140,9 @@ CALLS = {
         1,
     ),
     "batched_query_and_group": (
-        lambda xyz, centres, x: bev.grouping_operation(x, bev.ball_query(0.0, 1.0, 4, xyz, centres)),
+        lambda xyz, centres, x: bev.grouping_operation(
+            x, bev.ball_query(0.0, 1.0, 4, xyz, centres)
+        ),
         lambda n: (torch.randn(2, 3 * n, 3), torch.randn(2, n, 3), torch.randn(2, 5, 3 * n)),
         2,
     ),
@@ -124,7 +157,11 @@ CALLS = {
         1,
     ),
     "targets": (targets, lambda n: (boxes(n), ints(3, n)), 2),
-    "select": (bev.select_with_bytes_mask, lambda n: (torch.randn(1), torch.randn(n, 4), ints(2, n, 6)), 1),
+    "select": (
+        bev.select_with_bytes_mask,
+        lambda n: (torch.randn(1), torch.randn(n, 4), ints(2, n, 6)),
+        1,
+    ),
     "select_number": (
         lambda x, mask: bev.select_with_bytes_mask(x, 0, mask),
         lambda n: (torch.randn(n, 4), ints(2, n, 4).bool()),
@@ -135,11 +172,23 @@ CALLS = {
         lambda n: (torch.rand(n, 4) * (0.5 if n < 8 else 1.1),),
         1,
     ),
-    "sampling": (lambda xyz: bev.furthest_point_sample(xyz, 5), lambda n: (torch.randn(2, n, 3),), 1),
+    "sampling": (
+        lambda xyz: bev.furthest_point_sample(xyz, 5),
+        lambda n: (torch.randn(2, n, 3),),
+        1,
+    ),
     "nms": (detect, lambda n: (boxes(n), torch.rand(n)), 1),
     "attention": (bev.multi_scale_deformable_attn, attention, 1),
 }
-WITH_GRADIENTS = ["bev_pool_v3", "bev_pool_v2", "bev_pool", "grouping", "select", "select_number", "attention"]
+WITH_GRADIENTS = [
+    "bev_pool_v3",
+    "bev_pool_v2",
+    "bev_pool",
+    "grouping",
+    "select",
+    "select_number",
+    "attention",
+]
 
 
 class Wrapped(torch.nn.Module):
@@ -156,17 +205,24 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("route", ["dynamo", "torchscript", "torchscript at opset 11", "exported program"])
+@pytest.mark.parametrize(
+    "route", ["dynamo", "torchscript", "torchscript at opset 11", "exported program"]
+)
 @pytest.mark.parametrize("name", CALLS)
 def test_export_keeps_sizes_dynamic(name, route):
     function, make, nodes = CALLS[name]
     module, first, second = Wrapped(function).eval(), make(7), make(23)
-    axes = [[i for i, size in enumerate(a.shape) if size != b.shape[i]] for a, b in zip(first, second, strict=True)]
+    axes = [
+        [i for i, size in enumerate(a.shape) if size != b.shape[i]]
+        for a, b in zip(first, second, strict=True)
+    ]
     names = [f"x{number}" for number in range(len(first))]
     shapes = (tuple(dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for dynamic in axes),)
     if route.startswith("torchscript"):
         file = io.BytesIO()
-        dynamic_axes = {x: {i: f"{x}_{i}" for i in dynamic} for x, dynamic in zip(names, axes, strict=True)}
+        dynamic_axes = {
+            x: {i: f"{x}_{i}" for i in dynamic} for x, dynamic in zip(names, axes, strict=True)
+        }
         torch.onnx.export(
             module,
             first,
@@ -178,16 +234,22 @@ def test_export_keeps_sizes_dynamic(name, route):
         )
         model = onnx.load_from_string(file.getvalue())
     elif route == "dynamo":
-        model = torch.onnx.export(module, first, input_names=names, dynamic_shapes=shapes).model_proto
+        model = torch.onnx.export(
+            module, first, input_names=names, dynamic_shapes=shapes
+        ).model_proto
     else:
         program = torch.export.export(module, first, dynamic_shapes=shapes)
         table = bev.translation_table()
-        model = torch.onnx.export(program, input_names=names, custom_translation_table=table).model_proto
+        model = torch.onnx.export(
+            program, input_names=names, custom_translation_table=table
+        ).model_proto
     assert sum(node.domain == "onnx_bev" for node in model.graph.node) == nodes
     onnx_bev.check_model(model)
     for session in (onnx_bev.InferenceSession(model), stock(onnx_bev.lower(model))):
         for inputs in (first, second):
-            feed = {meta.name: inputs[names.index(meta.name)].numpy() for meta in session.get_inputs()}
+            feed = {
+                meta.name: inputs[names.index(meta.name)].numpy() for meta in session.get_inputs()
+            }
             assert_same(session.run(None, feed), listed(function(*inputs)))
 
 
@@ -198,11 +260,15 @@ def test_compile_has_no_graph_break(name):
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     for size in (7, 23):
         inputs = make(size)
-        leaves = [x.requires_grad_() for x in inputs if x.is_floating_point() and name in WITH_GRADIENTS]
+        leaves = [
+            x.requires_grad_() for x in inputs if x.is_floating_point() and name in WITH_GRADIENTS
+        ]
         results = compiled(*inputs), function(*inputs)
         assert_same(*map(listed, results))
         if leaves:
-            assert_same(*(listed(torch.autograd.grad(result.square().sum(), leaves)) for result in results))
+            assert_same(
+                *(listed(torch.autograd.grad(result.square().sum(), leaves)) for result in results)
+            )
 
 
 @pytest.mark.filterwarnings("ignore:Input #")
@@ -216,7 +282,9 @@ def test_gradients(name):
 def test_pooling_layouts():
     feats, coords = coordinates(40)
     expected = torch.zeros(GRID).index_put_(tuple(coords.T[[3, 2, 0, 1]]), feats, accumulate=True)
-    torch.testing.assert_close(bev.bev_pool(feats.half(), coords, *GRID[:4]), expected.movedim(4, 1), atol=0.01, rtol=0)
+    torch.testing.assert_close(
+        bev.bev_pool(feats.half(), coords, *GRID[:4]), expected.movedim(4, 1), atol=0.01, rtol=0
+    )
     with pytest.raises(onnx_bev.InputError, match="'ranks_bev' has 2147483647"):
         bev.bev_pool(feats[:1], torch.tensor([[0, 3, 0, 0]]), *GRID[:4])
 
@@ -233,7 +301,14 @@ def test_bev_pool_v2_ignores_padding():
 def test_bev_pool_v2_takes_the_cell_from_an_intervals_first_point():
     zeros, ranks_bev = torch.tensor([0, 0]), torch.tensor([0, 1])
     out = bev.bev_pool_v2(
-        torch.ones(1), torch.ones(1, 1), zeros, zeros, ranks_bev, (1, 1, 1, 2, 1), zeros[:1], torch.tensor([2])
+        torch.ones(1),
+        torch.ones(1, 1),
+        zeros,
+        zeros,
+        ranks_bev,
+        (1, 1, 1, 2, 1),
+        zeros[:1],
+        torch.tensor([2]),
     )
     assert out.flatten().tolist() == [2, 0]
 
@@ -265,15 +340,29 @@ def test_gaussian_has_drivingsdks_layout():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([2**32]), GRID), "'ranks_bev' has 2147483647"),
-        (lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([0.5]), GRID), "'ranks_bev' is float32"),
+        (
+            lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([2**32]), GRID),
+            "'ranks_bev' has 2147483647",
+        ),
+        (
+            lambda: bev.bev_pool_v3(*pooling(1)[:4], torch.tensor([0.5]), GRID),
+            "'ranks_bev' is float32",
+        ),
         (lambda: bev.bev_pool_v3(*pooling(1), (2, 2, 2.5, 3, 3)), "attribute 'h' is 2.5"),
         (
-            lambda: bev.ball_query(0, 1, 4, torch.ones(3, 5), torch.ones(5, 3), counts(5), counts(5)),
+            lambda: bev.ball_query(
+                0, 1, 4, torch.ones(3, 5), torch.ones(5, 3), counts(5), counts(5)
+            ),
             r"expected \[N, 3\]",
         ),
-        (lambda: bev.ball_query(0.1, 1, 4, torch.ones(1, 5, 3), torch.ones(1, 5, 3)), "only 0 is supported"),
-        (lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -1), "'max_points' is -1"),
+        (
+            lambda: bev.ball_query(0.1, 1, 4, torch.ones(1, 5, 3), torch.ones(1, 5, 3)),
+            "only 0 is supported",
+        ),
+        (
+            lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -1),
+            "'max_points' is -1",
+        ),
         (lambda: bev.nms3d(np.zeros((1, 7)), torch.ones(1), 0.1), "'boxes' is ndarray"),
     ],
 )
@@ -283,7 +372,8 @@ def test_bad_arguments(call, message):
 
 
 def test_results_come_back_on_the_inputs_device():
-    python("""
+    python(
+        """
         import torch, torch._lazy.ts_backend, onnx_bev.torch as bev
         torch._lazy.ts_backend.init()  # a device other than the CPU that needs no hardware
         x, mask = torch.tensor([[1.0, 2.0]]), torch.tensor([[0, 1]], dtype=torch.uint8)
@@ -293,11 +383,14 @@ def test_results_come_back_on_the_inputs_device():
         assert (y.device.type, moved.grad.device.type) == ("lazy", "lazy")
         assert (y.cpu().tolist(), moved.grad.cpu().tolist()) == ([[1, 5]], [[1, 0]])
         assert bev.select_with_bytes_mask(x.to("meta"), 5.0, mask.to("meta")).is_meta
-    """)
+    """,
+        with_torch=True,
+    )
 
 
 def test_data_loader_workers_after_the_parent_used_threads():
-    python("""
+    python(
+        """
         import torch, onnx_bev.torch as bev
         feats, coords = torch.ones(100_000, 16), torch.zeros(100_000, 4, dtype=torch.int32)
         coords[::2, 0] = 1
@@ -307,4 +400,6 @@ def test_data_loader_workers_after_the_parent_used_threads():
         assert bev.bev_pool(feats, coords, 1, 1, 2, 1).max() == 50_000
         loader = torch.utils.data.DataLoader([1, 2, 3], num_workers=2, collate_fn=pooled, timeout=120)
         assert list(loader) == [50_000, 100_000, 150_000]
-    """)
+    """,
+        with_torch=True,
+    )

@@ -55,7 +55,12 @@ onnx.checker.check_model(onnx.parser.parse_model(text), full_check=True)""",
 @pytest.mark.skipif(sys.platform == "win32", reason="reads a POSIX exit status")
 @pytest.mark.parametrize("cause", ABORTS)
 def test_a_bare_python_operator_aborts_on(cause):
-    assert subprocess.run([sys.executable, "-c", PRELUDE + ABORTS[cause]], capture_output=True).returncode == -6
+    assert (
+        subprocess.run(
+            [sys.executable, "-c", PRELUDE + ABORTS[cause]], capture_output=True
+        ).returncode
+        == -6
+    )
 
 
 @pytest.mark.parametrize("fact", HOLDS)

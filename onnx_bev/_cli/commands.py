@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import TextIO
 
 import onnx_bev
-from onnx_bev import _manual
-from onnx_bev._errors import Error, raise_problems
-from onnx_bev._registry import operators
-from onnx_bev._shapes import show
-from onnx_bev._spec import suggest
+from onnx_bev._cli import manual
+from onnx_bev._errors import Error, raise_problems, suggest
+from onnx_bev._opdef.shapes import show
+from onnx_bev._ops.registry import operators
 
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # the checks report a broken model themselves
 
@@ -24,7 +23,9 @@ def say(text: str, file: TextIO | None = None) -> None:
     print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=file)
 
 
-def check(model: Path, ascend: bool, cores: int | None, ub_bytes: int | None, dim: list[tuple[str, int]]) -> None:
+def check(
+    model: Path, ascend: bool, cores: int | None, ub_bytes: int | None, dim: list[tuple[str, int]]
+) -> None:
     """List every problem of a model."""
     from onnx_bev._passes.ascend import fix_dims, plan_sites
     from onnx_bev._passes.check import checked_sites
@@ -44,7 +45,12 @@ def check(model: Path, ascend: bool, cores: int | None, ub_bytes: int | None, di
 
 
 def run(
-    model: Path, inputs: Sequence[str], output: Path | None, time: int | None, threads: int, columns: int | None
+    model: Path,
+    inputs: Sequence[str],
+    output: Path | None,
+    time: int | None,
+    threads: int,
+    columns: int | None,
 ) -> None:
     """Run a model on input files."""
     import onnxruntime
@@ -63,7 +69,11 @@ def run(
         raise Error(f"the run failed: {error}") from None
     named = {meta.name: result for meta, result in zip(session.get_outputs(), results, strict=True)}
     for name, result in named.items():
-        say(f"{name}: {result.dtype} {show(result.shape)}" if hasattr(result, "shape") else f"{name}: not a tensor")
+        say(
+            f"{name}: {result.dtype} {show(result.shape)}"
+            if hasattr(result, "shape")
+            else f"{name}: not a tensor"
+        )
     if output:
         write_npz(output, named)
         say(f"wrote {output}")
@@ -73,7 +83,9 @@ def run(
             start = clock.perf_counter()
             session.run(None, feed)
             times.append(1000 * (clock.perf_counter() - start))
-        say(f"{time} runs: median {statistics.median(times):.3f} ms, from {min(times):.3f} to {max(times):.3f}")
+        say(
+            f"{time} runs: median {statistics.median(times):.3f} ms, from {min(times):.3f} to {max(times):.3f}"
+        )
 
 
 def convert(model: Path, out: Path) -> None:
@@ -94,19 +106,19 @@ def ops(name: str | None) -> None:
     """List the operators, or describe one."""
     known = operators()
     if name is None:
-        say("\n".join(f"{op.name:26}{_manual.summary(op)}" for op in known.values()))
+        say("\n".join(f"{op.name:26}{manual.summary(op)}" for op in known.values()))
         return
     for op in known.values():
         if name.lower() in (op.name.lower(), op.function_name):
-            say(_manual.section(op))
+            say(manual.section(op))
             return
     raise Error(f"there is no operator {name!r}{suggest(name, known)}; `onnx-bev ops` lists them")
 
 
 def demo(scene: Path | None, output: Path) -> None:
     """Build, check and run three models, and draw their results."""
-    from onnx_bev._demo import picture, pipeline, scenes, street
-    from onnx_bev._files import staged
+    from onnx_bev._cli.demo import picture, pipeline, scenes, street
+    from onnx_bev._cli.files import staged
 
     frame = scenes.read(scene) if scene else street.generate()
     with staged(output) as path:

@@ -6,9 +6,9 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
+from onnx_bev import __version__
 from onnx_bev._cli import commands
 from onnx_bev._errors import Error
 
@@ -27,8 +27,10 @@ def _dim(text: str) -> tuple[str, int]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("onnx-bev", description="Check and run ONNX models with onnx_bev operators.")
-    parser.add_argument("--version", action="version", version=metadata.version("onnx-bev"))
+    parser = argparse.ArgumentParser(
+        "onnx-bev", description="Check and run ONNX models with onnx_bev operators."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, *paths: str) -> argparse.ArgumentParser:
@@ -40,11 +42,20 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     check = command("check", "model")
-    check.add_argument("--ascend", action="store_true", help="add an NPU's limits, and print each node's work split")
+    check.add_argument(
+        "--ascend",
+        action="store_true",
+        help="add an NPU's limits, and print each node's work split",
+    )
     check.add_argument("--cores", type=_count, metavar="N", help="the NPU's vector cores")
     check.add_argument("--ub-bytes", type=_count, metavar="N", help="one core's unified buffer")
     check.add_argument(
-        "--dim", type=_dim, action="append", default=[], metavar="NAME=SIZE", help="fix a dynamic size of the inputs"
+        "--dim",
+        type=_dim,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="fix a dynamic size of the inputs",
     )
 
     run = command("run", "model")
@@ -55,17 +66,33 @@ def _parser() -> argparse.ArgumentParser:
         help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file or a .bin lidar sweep",
     )
     run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
-    run.add_argument("--time", type=_count, nargs="?", const=20, metavar="RUNS", help="time more runs (default 20)")
+    run.add_argument(
+        "--time",
+        type=_count,
+        nargs="?",
+        const=20,
+        metavar="RUNS",
+        help="time more runs (default 20)",
+    )
     run.add_argument("--threads", type=_count, default=0, metavar="N", help="default: all cores")
-    run.add_argument("--columns", type=_count, metavar="N", help="a sweep's columns, if it has more than the model")
+    run.add_argument(
+        "--columns",
+        type=_count,
+        metavar="N",
+        help="a sweep's columns, if it has more than the model",
+    )
 
     command("convert", "model", "out")
     command("lower", "model", "out").add_argument(
-        "--keep-nodes", action="store_true", help="keep our nodes, and embed their bodies as local functions"
+        "--keep-nodes",
+        action="store_true",
+        help="keep our nodes, and embed their bodies as local functions",
     )
     command("ops").add_argument("name", nargs="?", metavar="NAME")
     demo = command("demo")
-    demo.add_argument("--scene", type=Path, metavar="scene.json", help="default: a generated street")
+    demo.add_argument(
+        "--scene", type=Path, metavar="scene.json", help="default: a generated street"
+    )
     demo.add_argument("-o", "--output", type=Path, default=Path("demo.png"), metavar="FILE.png")
     return parser
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from onnx_bev._files import staged
+from onnx_bev._cli.files import staged
 from onnx_bev._passes.loading import load
 
 
@@ -17,8 +17,15 @@ def transform(function: Callable[[Path], onnx.ModelProto], source: Path, target:
     result = function(source)
     external = load(source).data_folder is not None
     # An existing data file may belong to another model, or to the old target until it is replaced.
-    names = (f"{target.resolve().name}{f'.{number}' if number else ''}.data" for number in itertools.count())
-    data = next(name for name in names if not (target.resolve().with_name(name).exists() or Path(name).exists()))
+    names = (
+        f"{target.resolve().name}{f'.{number}' if number else ''}.data"
+        for number in itertools.count()
+    )
+    data = next(
+        name
+        for name in names
+        if not (target.resolve().with_name(name).exists() or Path(name).exists())
+    )
     with staged(target) as path:
         onnx.save(result, path, save_as_external_data=external, location=data)
         external = path.with_name(data).exists()

@@ -9,6 +9,7 @@ into an array's flat, C-contiguous data, and check nothing.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -24,11 +25,15 @@ _WIDEST = 96
 
 @functools.lru_cache(maxsize=256)
 def blocks(channels: int) -> tuple[tuple[int, int, int], ...]:
-    """Cover range(channels) with (width, start, stop): whole vectors of few distinct widths."""
+    """Cover range(channels) with (width, start, stop), each a whole number of vectors.
+
+    A kernel is compiled once for each width, so there are few of them, and as wide as can be.
+    """
     found, start = [], 0
     while left := channels - start:
-        passes = -(-(left // 8 * 8) // _WIDEST)
-        width = left // 8 // passes * 8 if passes else left
+        registers = left // 8
+        passes = math.ceil(registers * 8 / _WIDEST)
+        width = registers // passes * 8 if registers else left
         stop = start + left // width * width
         found.append((width, start, stop))
         start = stop
@@ -56,10 +61,14 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.registers)
 
 
-def _address(context: Any, builder: Any, array_type: Any, args: Any, pointee: Any, skip: int = 0) -> Any:
+def _address(
+    context: Any, builder: Any, array_type: Any, args: Any, pointee: Any, skip: int = 0
+) -> Any:
     """The address `skip` elements past `args[0][args[1]]`."""
     data = context.make_array(array_type)(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(builder.gep(data, [args[1]]), [_I64(skip)]), pointee.as_pointer())
+    return builder.bitcast(
+        builder.gep(builder.gep(data, [args[1]]), [_I64(skip)]), pointee.as_pointer()
+    )
 
 
 def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
@@ -72,7 +81,10 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     vector = Vector(width.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = (_address(context, builder, array, args, vector.register, i) for i in range(0, vector.width, 8))
+        places = (
+            _address(context, builder, array, args, vector.register, i)
+            for i in range(0, vector.width, 8)
+        )
         return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
     return vector(array, types.int64, width), emit
@@ -104,7 +116,9 @@ def splat(_: Any, value: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         blank = ir.Constant(vector.register, ir.Undefined)
         first_lane = ir.Constant(ir.VectorType(_I32, vector.lanes), None)
-        register = builder.shuffle_vector(builder.insert_element(blank, args[0], _I32(0)), blank, first_lane)
+        register = builder.shuffle_vector(
+            builder.insert_element(blank, args[0], _I32(0)), blank, first_lane
+        )
         return cgutils.pack_array(builder, [register] * vector.registers.count)
 
     return vector(types.float32, width), emit
@@ -113,7 +127,11 @@ def splat(_: Any, value: Any, width: Any) -> Any:
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return a.map(builder, functools.partial(_call, builder, f"llvm.fmuladd.v{a.lanes}f32", a.register), *args)
+        return a.map(
+            builder,
+            functools.partial(_call, builder, f"llvm.fmuladd.v{a.lanes}f32", a.register),
+            *args,
+        )
 
     return a(a, b, c), emit
 
@@ -124,7 +142,9 @@ def total(_: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         register = functools.reduce(builder.fadd, vector.split(builder, args[0]))
-        result = _call(builder, f"llvm.vector.reduce.fadd.v{vector.lanes}f32", _FLOAT, _FLOAT(-0.0), register)
+        result = _call(
+            builder, f"llvm.vector.reduce.fadd.v{vector.lanes}f32", _FLOAT, _FLOAT(-0.0), register
+        )
         result.fastmath.add("reassoc")
         return result
 
@@ -137,8 +157,12 @@ def less(_: Any, a: Any, b: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = _I64(0)
-        for i, pair in enumerate(zip(a.split(builder, args[0]), a.split(builder, args[1]), strict=True)):
-            mask = builder.zext(builder.bitcast(builder.fcmp_ordered("<", *pair), ir.IntType(a.lanes)), _I64)
+        for i, pair in enumerate(
+            zip(a.split(builder, args[0]), a.split(builder, args[1]), strict=True)
+        ):
+            mask = builder.zext(
+                builder.bitcast(builder.fcmp_ordered("<", *pair), ir.IntType(a.lanes)), _I64
+            )
             bits = builder.or_(bits, builder.shl(mask, _I64(8 * i)))
         return bits
 
@@ -158,7 +182,9 @@ def highest_bit(_: Any, bits: Any) -> Any:
 def _define(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda context, builder, signature, args: a.map(builder, getattr(builder, instruction), *args)
+        return a(a, b), lambda context, builder, signature, args: a.map(
+            builder, getattr(builder, instruction), *args
+        )
 
     @overload(python_operator, inline="always")
     def _(a: Any, b: Any) -> Any:

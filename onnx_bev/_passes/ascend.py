@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from onnx_bev._errors import InputError, ModelError
-from onnx_bev._npu import Plan
+from onnx_bev._errors import InputError, ModelError, suggest
+from onnx_bev._opdef.npu import NpuNode
 from onnx_bev._passes.editing import label
 from onnx_bev._passes.inference import dtype_of, shape_of
 from onnx_bev._passes.sites import Site
-from onnx_bev._spec import suggest
 
 
 def fix_dims(model: ir.Model, dims: Mapping[str, int]) -> None:
     """Give the inputs' named dynamic sizes fixed values."""
-    names = {dim for value in model.graph.inputs for dim in shape_of(value) or () if isinstance(dim, str)}
+    names = {
+        dim for value in model.graph.inputs for dim in shape_of(value) or () if isinstance(dim, str)
+    }
     for name in dims.keys() - names:
         raise ModelError(f"no input has a dynamic size named {name!r}{suggest(name, names)}")
     for value in model.graph.inputs:
@@ -31,9 +32,16 @@ def plan_sites(sites: Sequence[Site], cores: int, ub_bytes: int) -> tuple[list[s
     for site in sites:
         name = label(site.node)
         if importlib.util.find_spec(f"{site.op.package}.ascend") is None:
-            lines.append(f"{name}: not checked; this operator's work split and limits are not modelled")
+            lines.append(
+                f"{name}: not checked; this operator's work split and limits are not modelled"
+            )
             continue
-        plan = Plan(site.sizes, {formal: dtype_of(value) for formal, value in site.inputs.items()}, cores, ub_bytes)
+        plan = NpuNode(
+            site.sizes,
+            {formal: dtype_of(value) for formal, value in site.inputs.items()},
+            cores,
+            ub_bytes,
+        )
         try:
             lines.append(f"{name}: {site.op.part('ascend').describe(plan)}")
         except InputError as error:

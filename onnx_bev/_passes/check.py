@@ -6,13 +6,13 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import raise_problems
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._ops.registry import operators
 from onnx_bev._passes.editing import inline
 from onnx_bev._passes.foreign import convert_nodes, is_foreign
 from onnx_bev._passes.inference import infer
 from onnx_bev._passes.loading import Source, load, without_weights
 from onnx_bev._passes.sites import Site, find_sites, unknown_nodes
-from onnx_bev._registry import operators
-from onnx_bev._spec import DOMAIN
 
 
 def analyse(model: ir.Model) -> tuple[list[Site], list[str]]:
@@ -36,8 +36,14 @@ def standard_problems(model: ir.Model, *, structure: bool = True) -> list[str]:
         except (onnx.checker.ValidationError, ValueError) as error:
             problems.append(" ".join(str(error).split()))
     lines = problems or (infer(model, strict=True) or "").splitlines()
-    ours = tuple(f"(op_type:{name}," for name in operators())  # those are listed already, and more clearly
-    return [line for line in lines if line.strip() and (structure or not any(name in line for name in ours))]
+    ours = tuple(
+        f"(op_type:{name}," for name in operators()
+    )  # those are listed already, and more clearly
+    return [
+        line
+        for line in lines
+        if line.strip() and (structure or not any(name in line for name in ours))
+    ]
 
 
 def checked_sites(model: ir.Model) -> list[Site]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from onnx_bev._opdef import Array
 from onnx_bev._passes.loading import read
-from onnx_bev._spec import Array
 
 # Exporters leave such arithmetic on large constants unfolded. None of these creates data from a shape.
 _FOLDED = {
@@ -41,7 +41,11 @@ class Constants:
         except (ValueError, TypeError):  # a sparse or malformed Constant
             return None
         if tensor is not None:
-            return None if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir else read(tensor)
+            return (
+                None
+                if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
+                else read(tensor)
+            )
         if node is None or node.domain or node.op_type not in _FOLDED:
             return None
         feeds = {}

@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from onnx_bev._errors import ModelError
+from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.loading import graphs, without_weights
-from onnx_bev._spec import DOMAIN
 from onnx_bev._tracing import Term, Trace
 
 
@@ -34,10 +34,19 @@ def is_used(value: ir.Value) -> bool:
 def replace(node: ir.Node, trace: Trace, results: Sequence[Term | None]) -> None:
     """Put the traced nodes in the place of `node`; `results` take over its outputs' names and uses."""
     assert node.graph is not None
-    pairs = [(old, new.value) for old, new in zip(node.outputs, results, strict=True) if old.name and new]
+    pairs = [
+        (old, new.value)
+        for old, new in zip(node.outputs, results, strict=True)
+        if old.name and new is not None
+    ]
     inputs = node.inputs
     ir.convenience.replace_nodes_and_values(
-        node.graph, node, [node], trace.tape.nodes, [old for old, _ in pairs], [new for _, new in pairs]
+        node.graph,
+        node,
+        [node],
+        trace.tape.nodes,
+        [old for old, _ in pairs],
+        [new for _, new in pairs],
     )
     prune(inputs)
 
@@ -52,7 +61,12 @@ def prune(values: Iterable[ir.Value | None]) -> None:
         producer = value.producer()
         if value.is_initializer():
             del value.graph.initializers[value.name or ""]
-        elif producer and producer.graph and not producer.domain and not any(map(is_used, producer.outputs)):
+        elif (
+            producer
+            and producer.graph
+            and not producer.domain
+            and not any(map(is_used, producer.outputs))
+        ):
             pending += producer.inputs
             producer.graph.remove(producer, safe=True)
 
@@ -72,14 +86,17 @@ def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
     while found := [
         function
         for key, function in model.functions.items()
-        if key not in holders and any(wanted(n) or n.op_identifier() in holders for n in function.all_nodes())
+        if key not in holders
+        and any(wanted(n) or n.op_identifier() in holders for n in function.all_nodes())
     ]:
         for function in found:
             holders.add(function.identifier())
             # onnx lets a function import another standard opset, where its operators are the same in both.
             if "" in function.opset_imports and "" in model.opset_imports:
                 function.opset_imports[""] = model.opset_imports[""]
-            for slot, value in enumerate(function.outputs):  # the inliner would rename a value returned as it is
+            for slot, value in enumerate(
+                function.outputs
+            ):  # the inliner would rename a value returned as it is
                 if value.is_graph_input() or value in function.outputs[:slot]:
                     function.opset_imports.setdefault("", model.opset_imports.get("", 18))
                     function.append(copy := ir.node("Identity", [value]))
@@ -90,7 +107,9 @@ def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
         try:
             common.InlinePass(lambda function: function.identifier() in holders)(model)
         except Exception as error:
-            raise ModelError(f"cannot inline the model's functions: {error.__cause__ or error}") from None
+            raise ModelError(
+                f"cannot inline the model's functions: {error.__cause__ or error}"
+            ) from None
         common.RemoveUnusedFunctionsPass()(model)
         common.NameFixPass()(model)
 
@@ -101,9 +120,13 @@ def raise_opset(model: ir.Model, version: int) -> None:
     inline(model, lambda node: True)  # onnx's converter leaves functions out
     common.NameFixPass()(model)
     try:
-        converted = ir.from_proto(onnx.version_converter.convert_version(without_weights(model), version))
+        converted = ir.from_proto(
+            onnx.version_converter.convert_version(without_weights(model), version)
+        )
     except Exception as error:
-        raise ModelError(f"cannot raise the model from opset {current} to {version}: {error}") from None
+        raise ModelError(
+            f"cannot raise the model from opset {current} to {version}: {error}"
+        ) from None
     # The converter rebuilds the graph from what it understands, so put the rest back.
     old, new = model.graph, converted.graph
     for name, value in new.initializers.items():
@@ -121,5 +144,6 @@ def raise_opset(model: ir.Model, version: int) -> None:
     new.metadata_props.update(old.metadata_props)
     model.graph = new
     model.ir_version = max(
-        model.ir_version, onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
+        model.ir_version,
+        onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)]),
     )

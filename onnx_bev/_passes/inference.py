@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+
 import onnx
 import onnx_ir as ir
 
+from onnx_bev._opdef.schema import own_inference
+from onnx_bev._opdef.shapes import Shape
 from onnx_bev._passes.loading import without_weights
-from onnx_bev._schema import lenient
-from onnx_bev._shapes import Shape
 
 
 def shape_of(value: ir.Value) -> Shape | None:
@@ -33,25 +35,38 @@ def infer(model: ir.Model, *, strict: bool = False) -> str | None:
     for index, weight in reversed(list(enumerate(proto.graph.initializer))):
         if onnx.external_data_helper.uses_external_data(weight):
             if weight.name not in inputs:
-                proto.graph.input.append(onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims))
+                proto.graph.input.append(
+                    onnx.helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+                )
             del proto.graph.initializer[index]
-    token = lenient.set(True)
+    numbers = itertools.count()
     try:
-        proto = onnx.shape_inference.infer_shapes(proto, check_type=strict, strict_mode=strict, data_prop=not strict)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        with own_inference(lambda size: f"{size}_{next(numbers)}"):
+            proto = onnx.shape_inference.infer_shapes(
+                proto, check_type=strict, strict_mode=strict, data_prop=not strict
+            )
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        ValueError,
+        RuntimeError,
+    ) as error:
         return str(error)
-    finally:
-        lenient.reset(token)
     for graph, inferred in zip(model.graphs(), ir.from_proto(proto).graphs(), strict=True):
         values = ir.convenience.create_value_mapping(inferred, include_subgraphs=False)
-        for name, value in ir.convenience.create_value_mapping(graph, include_subgraphs=False).items():
+        for name, value in ir.convenience.create_value_mapping(
+            graph, include_subgraphs=False
+        ).items():
             found = values.get(name)
             if found is None or (graph is model.graph and value.is_graph_input()):
                 continue
             value.type = found.type or value.type
             if (shape := shape_of(found)) is not None:
-                declared = shape_of(value) or ()  # keep the user's names, and drop those that onnx invents
+                declared = (
+                    shape_of(value) or ()
+                )  # keep the user's names, and drop those that onnx invents
                 value.shape = ir.Shape(
-                    None if str(dim).startswith("unk__") and dim not in declared else dim for dim in shape
+                    None if str(dim).startswith("unk__") and dim not in declared else dim
+                    for dim in shape
                 )
     return None

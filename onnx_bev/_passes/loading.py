@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -47,7 +47,9 @@ def graphs(model: ir.Model) -> Iterator[ir.Graph]:
 
 def load(source: Source) -> Loaded:
     if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
-        raise TypeError(f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
+        raise TypeError(
+            f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}"
+        )
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     try:
         proto = onnx.ModelProto()
@@ -83,11 +85,21 @@ def _tidy(model: ir.Model) -> None:
     for graph in graphs(model):
         for node in graph:
             for name, attribute in node.attributes.items():
-                if graph in outside_functions if attribute.is_ref() else attribute.type == ir.AttributeType.UNDEFINED:
-                    raise ModelError(f"node {node.name!r} ({node.op_type}): attribute {name!r} has no value")
+                if (
+                    graph in outside_functions
+                    if attribute.is_ref()
+                    else attribute.type == ir.AttributeType.UNDEFINED
+                ):
+                    raise ModelError(
+                        f"node {node.name!r} ({node.op_type}): attribute {name!r} has no value"
+                    )
         for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
-            if value.shape is not None and any(isinstance(dim, int) and dim < 0 for dim in value.shape):
-                value.shape = ir.Shape(None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape)
+            if value.shape is not None and any(
+                isinstance(dim, int) and dim < 0 for dim in value.shape
+            ):
+                value.shape = ir.Shape(
+                    None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape
+                )
 
 
 def _attach_data(model: ir.Model, folder: Path) -> Path | None:
@@ -98,7 +110,9 @@ def _attach_data(model: ir.Model, folder: Path) -> Path | None:
         nonlocal found
         found, tensor.base_dir, file = True, folder, folder / tensor.location
         if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-            raise ModelError(f"the data of tensor {tensor.name!r} is in {file}, which is missing or too short")
+            raise ModelError(
+                f"the data of tensor {tensor.name!r} is in {file}, which is missing or too short"
+            )
         return (
             tensor
             if stays and tensor.nbytes > _SMALL_BYTES
@@ -112,7 +126,9 @@ def _attach_data(model: ir.Model, folder: Path) -> Path | None:
         for node in graph:
             for name, attribute in list(node.attributes.items()):
                 if isinstance(attribute.value, ir.ExternalTensor):
-                    node.attributes[name] = ir.AttrTensor(name, attach(attribute.value, stays=False))
+                    node.attributes[name] = ir.AttrTensor(
+                        name, attach(attribute.value, stays=False)
+                    )
     return folder if found else None
 
 
@@ -134,7 +150,10 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
         and (isinstance(tensor, ir.ExternalTensor) or tensor.nbytes > _SMALL_BYTES)
     }
     try:
-        for value, tensor in weights.items():  # to onnx, a location that starts with "#" is in memory
+        for (
+            value,
+            tensor,
+        ) in weights.items():  # to onnx, a location that starts with "#" is in memory
             shape = ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
                 "#weights", None, None, tensor.dtype, shape=shape, name=value.name or ""

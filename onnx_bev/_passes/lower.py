@@ -9,12 +9,12 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._errors import ModelError, raise_problems
+from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.check import analyse, standard_problems
 from onnx_bev._passes.editing import label, prune, raise_opset, replace, trace_for
 from onnx_bev._passes.inference import dtype_of
 from onnx_bev._passes.loading import Source, load
 from onnx_bev._passes.sites import Site, find_sites, unknown_nodes
-from onnx_bev._spec import DOMAIN
 from onnx_bev._tracing import Term, Trace
 
 _LEAST_OPSET = 18
@@ -25,8 +25,10 @@ def _trace(g: Trace, site: Site, values: Mapping[str, ir.Value]) -> list[Term | 
     """Trace the site's lowering on `values`. Lowerings see each input in its widest type."""
     operands: list[Term | None] = []
     for tensor in site.op.inputs:
-        term = g.term(values[tensor.name]).to(tensor.types.dtypes[-1]) if tensor.name in values else None
-        if term:
+        term = (
+            g.term(values[tensor.name]).to(tensor.types.widest) if tensor.name in values else None
+        )
+        if term is not None:
             term.constant = site.constants.get(tensor.name)
         operands.append(term)
     results = site.op.part("lowering").build(g, *operands, **site.attrs)
@@ -34,8 +36,10 @@ def _trace(g: Trace, site: Site, values: Mapping[str, ir.Value]) -> list[Term | 
     for value, result in zip(site.node.outputs, results, strict=True):
         dtype = dtype_of(value)
         if value.name and dtype is None:
-            raise ModelError(f"{label(site.node)}: the type of its output is unknown; declare it in value_info")
-        if value.name and result:
+            raise ModelError(
+                f"{label(site.node)}: the type of its output is unknown; declare it in value_info"
+            )
+        if value.name and result is not None:
             outputs.append(result.to(dtype) if dtype == "float16" else g.Identity(result))
         else:
             outputs.append(None)
@@ -55,10 +59,12 @@ def _embed(model: ir.Model, site: Site, overload: str) -> None:
     for name, value in site.inputs.items():
         formals[name].type = value.type
     results = _trace(g, site, {name: formals[name] for name in site.inputs})
-    outputs = [(result or g.term([0.0])).value for result in results]
+    outputs = [(g.term([0.0]) if result is None else result).value for result in results]
     opsets = {"": model.opset_imports[""]}
     graph = ir.Graph(list(formals.values()), outputs, nodes=g.tape.nodes, opset_imports=opsets)
-    attributes = [ir.Attr(name, attribute.type, None) for name, attribute in site.node.attributes.items()]
+    attributes = [
+        ir.Attr(name, attribute.type, None) for name, attribute in site.node.attributes.items()
+    ]
     function = ir.Function(DOMAIN, site.op.name, overload, graph=graph, attributes=attributes)
     model.functions[function.identifier()] = function
     site.node.overload = overload

@@ -9,12 +9,15 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 
+from onnx_bev._errors import suggest
+from onnx_bev._opdef import DOMAIN, Array, Operator
+from onnx_bev._opdef.inference import TensorType
+from onnx_bev._opdef.inference import infer as infer_call
+from onnx_bev._opdef.shapes import Shape, Sizes, known, show
+from onnx_bev._ops.registry import OPSET, operators
 from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.editing import is_used, label
 from onnx_bev._passes.inference import dtype_of, infer, shape_of
-from onnx_bev._registry import operators
-from onnx_bev._shapes import Shape, Sizes, known, show
-from onnx_bev._spec import DOMAIN, OPSET, Array, Operator, suggest
 from onnx_bev._tracing import data_type
 
 PRIVATE_DOMAIN = "onnx_bev.private"
@@ -40,32 +43,45 @@ class Site:
 
 
 def _given(node: ir.Node, op: Operator) -> dict[str, ir.Value]:
-    return {tensor.name: value for tensor, value in zip(op.inputs, node.inputs, strict=False) if value}
+    return {
+        tensor.name: value for tensor, value in zip(op.inputs, node.inputs, strict=False) if value
+    }
 
 
-def _attributes(node: ir.Node, op: Operator, problems: list[str]) -> dict[str, Any]:
-    given = {name: attribute.value for name, attribute in node.attributes.items()}
-    attrs, found = op.parse_attributes(given)
-    problems += found
+def _attribute_type_problems(node: ir.Node, op: Operator, valid: dict[str, Any]) -> list[str]:
+    """A call may pass 1 for a float, but a file may not: onnx's checker would refuse it."""
+    problems = []
     for attribute in op.attributes:
-        if attribute.kind is float and attribute.name in attrs and isinstance(given[attribute.name], int):
-            problems.append(f"attribute {attribute.name!r} is an INT, expected a FLOAT")
-    return attrs
+        given = node.attributes.get(attribute.name)
+        expected = attribute.kind.onnx_type
+        if attribute.name in valid and given is not None and given.type.name != expected:
+            problems.append(
+                f"attribute {attribute.name!r} is of type {given.type.name}, expected {expected}"
+            )
+    return problems
 
 
 def _inspect(node: ir.Node, op: Operator, constants: Constants, problems: list[str]) -> Site:
-    attrs = _attributes(node, op, problems)
     if len(node.inputs) > len(op.inputs):
         problems.append(f"it has {len(node.inputs)} inputs, expected {len(op.inputs)}")
     if len(node.outputs) != len(op.outputs):
         problems.append(f"it has {len(node.outputs)} outputs, expected {len(op.outputs)}")
     given = _given(node, op)
-    fixed = {name: array for name, value in given.items() if (array := constants.get(value)) is not None}
-    dtypes = {name: fixed[name].dtype.name if name in fixed else dtype_of(v) for name, v in given.items()}
-    shapes = {name: fixed[name].shape if name in fixed else shape_of(v) for name, v in given.items()}
-    output_dtypes, type_problems = op.infer_types(dtypes)
-    sizes = op.infer_sizes(attrs, shapes)
-    problems += type_problems + sizes.problems
+    fixed = {
+        name: array for name, value in given.items() if (array := constants.get(value)) is not None
+    }
+    dtypes = {
+        name: fixed[name].dtype.name if name in fixed else dtype_of(v) for name, v in given.items()
+    }
+    shapes = {
+        name: fixed[name].shape if name in fixed else shape_of(v) for name, v in given.items()
+    }
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    found = infer_call(
+        op, attributes, {name: TensorType(dtypes[name], shapes[name]) for name in given}
+    )
+    attrs, output_dtypes, sizes = found.attrs, found.output_dtypes, found.sizes
+    problems += found.problems + _attribute_type_problems(node, op, attrs)
     faulty = set(given) if problems else set()  # a check may rely on earlier checks of its inputs
     for check in op.checks:
         ready = fixed.keys() >= set(check.inputs) and faulty.isdisjoint(check.inputs)
@@ -94,10 +110,14 @@ def _merge(declared: Shape | None, inferred: Shape | None) -> Shape | None:
 def _settle_outputs(site: Site, declared: dict[ir.Value, Any], problems: list[str]) -> None:
     """Give the outputs their types and shapes, comparing them with what the file declares."""
     sound = not problems
-    for tensor, value, dtype in zip(site.op.outputs, site.node.outputs, site.output_dtypes, strict=False):
+    for tensor, value, dtype in zip(
+        site.op.outputs, site.node.outputs, site.output_dtypes, strict=False
+    ):
         declared_dtype, declared_shape = declared[value]
         if declared_dtype and declared_dtype not in ([dtype] if dtype else tensor.types.dtypes):
-            problems.append(f"output {tensor.name!r} is declared as {declared_dtype}, but is {dtype or tensor.types}")
+            problems.append(
+                f"output {tensor.name!r} is declared as {declared_dtype}, but is {dtype or tensor.types}"
+            )
         elif dtype or declared_dtype:
             value.dtype = data_type(dtype or declared_dtype)
         inferred = site.sizes.outputs.get(tensor.name) if sound else None
@@ -114,7 +134,9 @@ def find_sites(model: ir.Model) -> tuple[list[Site], list[str]]:
     """Infer shapes through a model whose functions hold none of our nodes; return those nodes and their problems."""
     problems = []
     if any(node.domain == PRIVATE_DOMAIN for node in model.graph.all_nodes()):
-        problems.append("this file is a session's optimised copy, which cannot be opened; use the original model")
+        problems.append(
+            "this file is a session's optimised copy, which cannot be opened; use the original model"
+        )
     nodes = [node for node in model.graph.all_nodes() if node.domain == DOMAIN]
     if not nodes:
         return [], problems
@@ -129,7 +151,9 @@ def find_sites(model: ir.Model) -> tuple[list[Site], list[str]]:
     available = operators(version)
 
     # Wrong declarations would stop onnx's inference, so set them aside and compare afterwards.
-    declared = {value: (dtype_of(value), shape_of(value)) for node in nodes for value in node.outputs}
+    declared = {
+        value: (dtype_of(value), shape_of(value)) for node in nodes for value in node.outputs
+    }
     for value in declared:
         value.type = value.shape = None
     infer(model)
@@ -140,7 +164,9 @@ def find_sites(model: ir.Model) -> tuple[list[Site], list[str]]:
             sites.append(_inspect(node, available[node.op_type], constants, found))
             _settle_outputs(sites[-1], declared, found)
         else:
-            found.append(f"{DOMAIN} has no operator {node.op_type!r}{suggest(node.op_type, available)}")
+            found.append(
+                f"{DOMAIN} has no operator {node.op_type!r}{suggest(node.op_type, available)}"
+            )
         problems += [f"{label(node)}: {problem}" for problem in found]
     return sites, problems
 
@@ -155,12 +181,17 @@ def unknown_nodes(model: ir.Model, *, standard_only: bool = False) -> list[str]:
             return onnx.defs.has(node.op_type, node.domain)
         return not standard_only and node.domain.startswith(_RUNTIME_DOMAINS)
 
-    roots = (model.graph, *(function.graph for key, function in model.functions.items() if key[0] != DOMAIN))
+    roots = (
+        model.graph,
+        *(function.graph for key, function in model.functions.items() if key[0] != DOMAIN),
+    )
     unknown = [node for root in roots for node in root.all_nodes() if not is_known(node)]
     firsts = {(node.domain, node.op_type): node for node in reversed(unknown)}
     return [
         f"cannot {'lower' if standard_only else 'run'} {count} node{'s' * (count > 1)} of type {op_type!r} in "
         f"domain {domain or 'ai.onnx'!r}, such as {label(firsts[domain, op_type])}"
         + (f": ours belongs in domain {DOMAIN!r}" if op_type in operators() else "")
-        for (domain, op_type), count in Counter((node.domain, node.op_type) for node in unknown).items()
+        for (domain, op_type), count in Counter(
+            (node.domain, node.op_type) for node in unknown
+        ).items()
     ]

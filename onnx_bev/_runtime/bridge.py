@@ -18,13 +18,13 @@ import numpy as np
 from onnxruntime_extensions import PyOp, onnx_op
 
 from onnx_bev._errors import InputError
+from onnx_bev._opdef import Array, Operator
+from onnx_bev._opdef.shapes import Shape, show
+from onnx_bev._opdef.tensors import elem_type
+from onnx_bev._ops.registry import OPERATORS
 from onnx_bev._passes.sites import PRIVATE_DOMAIN
-from onnx_bev._registry import OPERATORS
 from onnx_bev._runtime import lifecycle
 from onnx_bev._runtime.padding import Runner
-from onnx_bev._schema import elem_type
-from onnx_bev._shapes import Shape, show
-from onnx_bev._spec import Array, Operator
 
 _FIRST_TICKET = 7_000_000_000_000
 _KEPT_TICKETS = 4096
@@ -68,7 +68,9 @@ _OK = _Result(np.zeros((), np.int64), ())
 
 
 def add(target: Target) -> int:
-    handle = secrets.randbits(62)  # a saved copy of the private graph must never match a later session
+    handle = secrets.randbits(
+        62
+    )  # a saved copy of the private graph must never match a later session
     _targets[handle] = target
     return handle
 
@@ -91,7 +93,7 @@ def op_type(op: Operator, inputs: int) -> str:
 
 
 def _register(op: Operator) -> None:
-    dtypes = [np.dtype(tensor.types.dtypes[-1]) for tensor in op.outputs]
+    dtypes = [np.dtype(tensor.types.widest) for tensor in op.outputs]
     blanks = [np.empty(0, dtype) for dtype in dtypes]
 
     def invoke(handle: Array, *arrays: Array) -> tuple[_Result, ...]:
@@ -105,7 +107,9 @@ def _register(op: Operator) -> None:
                 if result is None:
                     result = blank
                 elif result.dtype != blank.dtype or not result.flags.c_contiguous:
-                    raise TypeError(f"{target.label}: the kernel's result has the wrong type or layout")
+                    raise TypeError(
+                        f"{target.label}: the kernel's result has the wrong type or layout"
+                    )
                 elif fixed is not None and result.shape != fixed:
                     raise InputError(
                         f"{target.label}: the result is {show(result.shape)}, but the model declares {show(fixed)}"
@@ -114,13 +118,17 @@ def _register(op: Operator) -> None:
             return (*results, _OK)
         except BaseException as error:
             if target and isinstance(error, InputError):
-                error = InputError(f"{error}{target.note}")  # without the traceback, which holds the inputs
+                error = InputError(
+                    f"{error}{target.note}"
+                )  # without the traceback, which holds the inputs
             ticket = next(_tickets)
             _failures[ticket] = error
             if len(_failures) > _KEPT_TICKETS:
                 _failures.popitem(last=False)
             shapes = target.fixed_shapes if target else [None] * len(blanks)
-            dummies = [_Result(blank, fixed or (0,)) for blank, fixed in zip(blanks, shapes, strict=True)]
+            dummies = [
+                _Result(blank, fixed or (0,)) for blank, fixed in zip(blanks, shapes, strict=True)
+            ]
             return (*dummies, _Result(np.array(ticket, np.int64), ()))
 
     for count in range(len(op.inputs) + 1):

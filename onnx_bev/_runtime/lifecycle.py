@@ -50,7 +50,9 @@ def protect(run: Callable[..., Any], *args: Any) -> Any:
         if _closing:
             if threading.current_thread().daemon:
                 raise SystemExit  # ends the thread quietly, as the interpreter is about to
-            raise Error("cannot run a session: onnxruntime-extensions has shut down for interpreter exit")
+            raise Error(
+                "cannot run a session: onnxruntime-extensions has shut down for interpreter exit"
+            )
         if thread == main_thread:
             for number in _SIGNALS:
                 handler = _signal.getsignal(number)

@@ -13,8 +13,8 @@ from onnxruntime_extensions import get_library_path
 
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
+from onnx_bev._ops.registry import OPERATORS
 from onnx_bev._passes.sites import PRIVATE_DOMAIN
-from onnx_bev._registry import OPERATORS
 from onnx_bev._runtime import bridge
 
 _SPINNING = "session.intra_op.allow_spinning"
@@ -72,7 +72,9 @@ def prepared(
                     "leave out that register_custom_ops_library call, since onnx_bev makes it for you"
                 )
         if kernels and _entry(options, _SPINNING) is None:
-            options.add_session_config_entry(_SPINNING, "0")  # spinning workers take the kernels' cores
+            options.add_session_config_entry(
+                _SPINNING, "0"
+            )  # spinning workers take the kernels' cores
         if data_folder:
             if _entry(options, _DATA_FOLDER) != str(data_folder):
                 options.add_session_config_entry(_DATA_FOLDER, str(data_folder))

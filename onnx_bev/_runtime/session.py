@@ -12,15 +12,17 @@ import onnx_ir as ir
 import onnxruntime
 from onnx_ir.passes.common import NameFixPass
 
+from onnx_bev._compute.buffers import Buffers
+from onnx_bev._compute.context import Context
 from onnx_bev._compute.threads import Pool
 from onnx_bev._errors import ModelError, raise_problems
+from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.check import analyse
 from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.loading import Source, load
 from onnx_bev._passes.sites import PRIVATE_DOMAIN, unknown_nodes
 from onnx_bev._runtime import bridge, lifecycle, options
 from onnx_bev._runtime.rewrite import rewrite
-from onnx_bev._spec import DOMAIN
 
 _Stock = onnxruntime.InferenceSession
 _async_pool = Pool("onnx_bev-async")
@@ -67,17 +69,28 @@ class InferenceSession(onnxruntime.InferenceSession):
             weakref.finalize(self, bridge.release, handles).atexit = False
             model.opset_imports.setdefault("", 18)
             model.opset_imports[PRIVATE_DOMAIN] = 1
-            constants, threads = Constants(model), sess_options.intra_op_num_threads if sess_options else 0
+            constants, threads = (
+                Constants(model),
+                sess_options.intra_op_num_threads if sess_options else 0,
+            )
+            buffers = Buffers()
             for site in sites:
-                handles.append(rewrite(model, site, constants, threads))
+                handles.append(rewrite(model, site, constants, Context(threads, buffers)))
             NameFixPass()(model)
             if sess_options and sess_options.optimized_model_filepath:
-                warnings.warn("the optimised model holds private nodes: read it, but do not run it", stacklevel=2)
+                warnings.warn(
+                    "the optimised model holds private nodes: read it, but do not run it",
+                    stacklevel=2,
+                )
         model.opset_imports.pop(DOMAIN, None)
         with options.prepared(sess_options, *self._bev_needs) as prepared:
             try:
                 super().__init__(
-                    ir.to_proto(model).SerializeToString(), prepared, providers, provider_options, **kwargs
+                    ir.to_proto(model).SerializeToString(),
+                    prepared,
+                    providers,
+                    provider_options,
+                    **kwargs,
                 )
             except Exception as error:
                 if not type(error).__module__.startswith(("onnxruntime", "google.protobuf")):
@@ -92,26 +105,49 @@ class InferenceSession(onnxruntime.InferenceSession):
         with options.prepared(self._bev_options, *self._bev_needs):
             super().set_providers(providers, provider_options)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> Any:
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> Any:
         """Compute the named outputs, or all of them."""
         return _guarded(_Stock.run, self, output_names, input_feed, run_options)
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, Any], run_options: Any = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
     ) -> Any:
         """Like `run`, from and to OrtValues."""
-        return _guarded(_Stock.run_with_ort_values, self, output_names, input_dict_ort_values, run_options)
+        return _guarded(
+            _Stock.run_with_ort_values, self, output_names, input_dict_ort_values, run_options
+        )
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
         """Run on the inputs and outputs of an `io_binding()`."""
         _guarded(_Stock.run_with_iobinding, self, iobinding, run_options)
 
     def run_with_ortvaluevector(
-        self, run_options: Any, feed_names: Any, feeds: Any, fetch_names: Any, fetches: Any, fetch_devices: Any
+        self,
+        run_options: Any,
+        feed_names: Any,
+        feeds: Any,
+        fetch_names: Any,
+        fetches: Any,
+        fetch_devices: Any,
     ) -> None:
         """Run on OrtValueVectors."""
         _guarded(
-            _Stock.run_with_ortvaluevector, self, run_options, feed_names, feeds, fetch_names, fetches, fetch_devices
+            _Stock.run_with_ortvaluevector,
+            self,
+            run_options,
+            feed_names,
+            feeds,
+            fetch_names,
+            fetches,
+            fetch_devices,
         )
 
     def run_async(

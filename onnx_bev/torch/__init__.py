@@ -11,8 +11,13 @@ if importlib.util.find_spec("torch") is None:
 
 from onnx_bev.torch._attention import multi_scale_deformable_attn
 from onnx_bev.torch._boxes import nms3d, npu_draw_gaussian_to_heatmap, npu_gaussian
-from onnx_bev.torch._export import translation_table
-from onnx_bev.torch._points import ball_query, furthest_point_sample, grouping_operation, voxelization
+from onnx_bev.torch._nodes import translation_table
+from onnx_bev.torch._points import (
+    ball_query,
+    furthest_point_sample,
+    grouping_operation,
+    voxelization,
+)
 from onnx_bev.torch._pooling import bev_pool, bev_pool_v2, bev_pool_v3, bev_pool_v3_grad
 from onnx_bev.torch._select import select_with_bytes_mask
 

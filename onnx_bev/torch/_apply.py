@@ -5,63 +5,82 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from onnx_bev._errors import Error, InputError
-from onnx_bev._shapes import show
-from onnx_bev._spec import Attribute, Operator, Tensor
-from onnx_bev.torch._export import emit
+from onnx_bev._opdef import Attribute, Operator, TensorSpec
+from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._library import torch_op
+from onnx_bev.torch._nodes import emit
+
+_INT32_MAX = 2**31 - 1
 
 
-def _coerce(op: Operator, spec: Tensor, tensor: torch.Tensor | None, peers: list[Any]) -> torch.Tensor | None:
-    """Keep a type that is allowed and that the `peers`, which must share it, have too; else take the widest."""
+def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
+    """Call an operator: eagerly, in a compiled graph, or as a node of an export."""
+    given = dict(zip(op.inputs, inputs, strict=True))
+    tensors = [_as_input(op, spec, given) for spec in op.inputs]
+    attributes = [plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes]
+    # Dynamo and the tracer record the torch op itself, and cannot follow the calls below.
+    if not torch.compiler.is_dynamo_compiling() and not torch.jit.is_tracing():
+        if torch.onnx.is_in_onnx_export():
+            return emit(op, [*tensors, *attributes])
+        _refuse_forward_mode(op, tensors)
+    return torch_op(op)(*tensors, *attributes)
+
+
+def _as_input(op: Operator, spec: TensorSpec, given: dict[TensorSpec, Any]) -> Tensor | None:
+    """An input in its own type if the operator takes that, and else in the widest that it takes."""
+    tensor = given[spec]
     if tensor is None and spec.optional:
         return None
-    if not isinstance(tensor, torch.Tensor):
-        raise InputError(f"{op.name}: input {spec.name!r} is {type(tensor).__name__}, expected a tensor")
-    allowed = [getattr(torch, dtype) for dtype in spec.types.dtypes]
-    if tensor.is_floating_point() != allowed[-1].is_floating_point:
+    if not isinstance(tensor, Tensor):
+        found = type(tensor).__name__
+        raise InputError(f"{op.name}: input {spec.name!r} is {found}, expected a tensor")
+    widest = getattr(torch, spec.types.widest)
+    if tensor.dtype == widest:
+        return tensor
+    if tensor.is_floating_point() != widest.is_floating_point:
         return tensor  # for the operator to refuse by name
-    agreed = all(getattr(peer, "dtype", tensor.dtype) == tensor.dtype for peer in peers)
-    if tensor.dtype == allowed[-1] or (agreed and tensor.dtype in allowed):
+
+    allowed = [getattr(torch, dtype) for dtype in spec.types.dtypes]
+    peers = [peer for other, peer in given.items() if other.types.name == spec.types.name]
+    peers_agree = all(peer.dtype == tensor.dtype for peer in peers if isinstance(peer, Tensor))
+    if tensor.dtype in allowed and peers_agree:
         return tensor
     if tensor.dtype == torch.int64:
-        # What does not fit must not wrap into range. Not by clamp: before opset 12, Clip takes no integers.
-        tensor = torch.where((tensor > 2**31 - 1) | (tensor < -(2**31)), 2**31 - 1, tensor)
-    return tensor.to(allowed[-1])
+        # A plain cast would wrap a huge index back into range. `clamp` is no cure, because before
+        # opset 12 it exports as a Clip that takes no integers.
+        too_large = (tensor > _INT32_MAX) | (tensor < -_INT32_MAX - 1)
+        tensor = torch.where(too_large, _INT32_MAX, tensor)
+    return tensor.to(widest)
 
 
-def require(function: str, name: str, tensor: torch.Tensor, *pattern: int | str) -> None:
-    """Check the shape of an argument that a function rearranges before the operator sees it."""
-    if torch.jit.is_tracing():  # sizes are tensors there, and comparing them warns
+def _refuse_forward_mode(op: Operator, tensors: list[Tensor | None]) -> None:
+    """PyTorch would silently take the derivative of a custom op for zero."""
+    if op.outputs[0].types.widest != "float32":
         return
-    if tensor.dim() != len(pattern) or any(
-        isinstance(wanted, int) and size != wanted for size, wanted in zip(tensor.shape, pattern, strict=True)
-    ):
-        raise InputError(f"{function}: {name!r} has shape {show(tensor.shape)}, expected {show(pattern)}")
+    if any(tensor is not None and unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise Error(f"{op.name}: forward-mode differentiation is not supported")
 
 
 def plain(op: Operator, attribute: Attribute, value: Any) -> Any:
-    """The exporters take an attribute's type from the Python value, which may be a traced size or a NumPy scalar."""
-    result = attribute.kind(value)
-    if isinstance(value, float) and attribute.kind is not float and result != value:
-        raise InputError(f"{op.name}: attribute {attribute.name!r} is {value}, expected {attribute.allowed}")
-    return result
+    """An argument as the Python type of its attribute."""
+    try:
+        return attribute.kind.from_torch(value)
+    except ValueError:
+        raise InputError(f"{op.name}: {attribute.refusal(value)}") from None
 
 
-def apply(op: Operator, *inputs: torch.Tensor | None, **attrs: Any) -> Any:
-    tensors = []
-    for spec, tensor in zip(op.inputs, inputs, strict=True):
-        peers = [peer for other, peer in zip(op.inputs, inputs, strict=True) if other.types.name == spec.types.name]
-        tensors.append(_coerce(op, spec, tensor, peers))
-    args = [*tensors, *(plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes)]
-    if not torch.compiler.is_dynamo_compiling() and not torch.jit.is_tracing():
-        if torch.onnx.is_in_onnx_export():
-            return emit(op, args)
-        # PyTorch would silently take the derivative of a custom op for zero.
-        if op.outputs[0].types.dtypes[-1] == "float32" and any(
-            tensor is not None and unpack_dual(tensor).tangent is not None for tensor in tensors
-        ):
-            raise Error(f"{op.name}: forward-mode differentiation is not supported")
-    return torch_op(op)(*args)
+def require(function: str, name: str, tensor: Tensor, *pattern: int | str) -> None:
+    """Check the shape of an argument that a function rearranges before the operator sees it."""
+    if torch.jit.is_tracing():  # sizes are tensors there, and comparing them warns
+        return
+    fits = tensor.dim() == len(pattern) and all(
+        isinstance(wanted, str) or size == wanted
+        for size, wanted in zip(tensor.shape, pattern, strict=True)
+    )
+    if not fits:
+        found = show(tensor.shape)
+        raise InputError(f"{function}: {name!r} has shape {found}, expected {show(pattern)}")

@@ -31,7 +31,13 @@ def multi_scale_deformable_attn(
     Returns:
         `[B, Q, heads * C]`, in the type of `value`.
     """
-    inputs = (value, value_spatial_shapes, value_level_start_index, sampling_locations, attention_weights)
+    inputs = (
+        value,
+        value_spatial_shapes,
+        value_level_start_index,
+        sampling_locations,
+        attention_weights,
+    )
     return apply(MULTI_SCALE_DEFORMABLE_ATTN, *inputs).to(value.dtype)
 
 
@@ -47,21 +53,29 @@ def _backward(
     low = position.floor()
     first_keys = torch.arange(batch, device=device).view(-1, 1, 1, 1, 1) * keys + starts[:, None]
     first_rows = first_keys * heads + torch.arange(heads, device=device).view(-1, 1, 1)
-    rows = torch.cat([value.flatten(0, 2), value.new_zeros(1, c)])  # the last serves corners off the level
+    rows = torch.cat(
+        [value.flatten(0, 2), value.new_zeros(1, c)]
+    )  # the last serves corners off the level
     grad = grad.reshape(batch, grad.shape[1], heads, 1, 1, c)
 
-    grad_rows, grad_position, grad_weights = (torch.zeros_like(tensor) for tensor in (rows, locations, weights))
+    grad_rows, grad_position, grad_weights = (
+        torch.zeros_like(tensor) for tensor in (rows, locations, weights)
+    )
     for corner in ((0, 0), (1, 0), (0, 1), (1, 1)):
         side = low.new_tensor(corner)
         cell, slope = low + side, 2 * side - 1
         shares = 1 - side + slope * (position - low)
         inside = ((cell >= 0) & (cell < size)).all(-1)
         x, y = cell.masked_fill(~inside[..., None], 0).long().unbind(-1)
-        index = (first_rows + (y * size[..., 0] + x) * heads).masked_fill(~inside, rows.shape[0] - 1)
+        index = (first_rows + (y * size[..., 0] + x) * heads).masked_fill(
+            ~inside, rows.shape[0] - 1
+        )
         share, dot = shares[..., 0] * shares[..., 1], (rows[index] * grad).sum(-1)
         grad_weights = grad_weights + share * dot
         grad_position = grad_position + (weights * dot)[..., None] * slope * shares.flip(-1)
-        grad_rows = grad_rows.index_add(0, index.flatten(), ((share * weights)[..., None] * grad).flatten(0, 4))
+        grad_rows = grad_rows.index_add(
+            0, index.flatten(), ((share * weights)[..., None] * grad).flatten(0, 4)
+        )
     return {
         "value": grad_rows[:-1].reshape(value.shape),
         "sampling_locations": grad_position * size,

@@ -6,81 +6,102 @@ An output that does not exist, such as `grad_depth` without depth, is an empty t
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from onnx_bev._compute.context import Context
-from onnx_bev._dispatch import call
 from onnx_bev._errors import InputError
-from onnx_bev._registry import operators
-from onnx_bev._shapes import Shape
-from onnx_bev._spec import DOMAIN, Operator
-
-OPERATORS = operators()
-
-
-def split(op: Operator, args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
-    """A torch op's arguments as (inputs, attributes)."""
-    count = len(op.inputs)
-    return args[:count], {attribute.name: value for attribute, value in zip(op.attributes, args[count:], strict=True)}
-
-
-def pack(results: Sequence[Any]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
+from onnx_bev._opdef import DOMAIN, Operator
+from onnx_bev._opdef.call import call
+from onnx_bev._opdef.inference import TensorType, infer
+from onnx_bev._opdef.shapes import Dim, Shape
+from onnx_bev._ops.registry import OPERATORS
 
 
 def torch_op(op: Operator) -> Any:
     return getattr(getattr(torch.ops, DOMAIN), op.function_name).default
 
 
-def device_of(inputs: Sequence[torch.Tensor | None]) -> torch.device:
-    """Counts and sizes are often left on the CPU, so any other device wins."""
+def split(op: Operator, args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+    """A torch op's arguments as (inputs, attributes)."""
+    count = len(op.inputs)
+    names = [attribute.name for attribute in op.attributes]
+    return args[:count], dict(zip(names, args[count:], strict=True))
+
+
+def pack(results: Sequence[Any]) -> Any:
+    """Results as a torch op returns them: one alone, or several in a tuple."""
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def device_of(inputs: Sequence[Tensor | None]) -> torch.device:
+    """The device of a call. Counts and sizes are often left on the CPU, so any other one wins."""
     devices = [tensor.device for tensor in inputs if tensor is not None]
     return next((device for device in devices if device.type != "cpu"), devices[0])
 
 
-def describe(op: Operator, args: Sequence[Any]) -> tuple[dict[str, Any], list[torch.dtype], list[Shape]]:
-    """Check a call without its data; return its attributes, and its outputs' types and shapes."""
-    inputs, given = split(op, args)
-    tensors = {spec.name: tensor for spec, tensor in zip(op.inputs, inputs, strict=True) if tensor is not None}
-    attrs, problems = op.parse_attributes(given)
-    dtypes, type_problems = op.infer_types({name: str(t.dtype).removeprefix("torch.") for name, t in tensors.items()})
-    sizes = op.infer_sizes(attrs, {name: tuple(tensor.shape) for name, tensor in tensors.items()})
-    if problems := problems + type_problems + sizes.problems:
-        raise InputError(f"{op.name}: {'; '.join(problems)}")
-    shapes = [sizes.outputs.get(tensor.name) or (0,) for tensor in op.outputs]
-    return attrs, [getattr(torch, str(dtype)) for dtype in dtypes], shapes
+class Outputs(NamedTuple):
+    """What a call will return."""
+
+    dtypes: list[torch.dtype]
+    shapes: list[Shape]
+
+
+def describe(
+    op: Operator, args: Sequence[Any], new_size: Callable[[str], Dim] | None = None
+) -> Outputs:
+    """Check a call without its data. `new_size` makes a symbol for a size that depends on data."""
+    inputs, attributes = split(op, args)
+    types = {
+        spec.name: TensorType(str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+        for spec, tensor in zip(op.inputs, inputs, strict=True)
+        if tensor is not None
+    }
+    found = infer(op, attributes, types, new_size=new_size)
+    if found.problems:
+        raise InputError(f"{op.name}: {'; '.join(found.problems)}")
+    return Outputs(
+        dtypes=[getattr(torch, str(dtype)) for dtype in found.output_dtypes],
+        shapes=[found.sizes.outputs.get(spec.name) or (0,) for spec in op.outputs],
+    )
 
 
 def _run(op: Operator, *args: Any) -> Any:
     inputs, attrs = split(op, args)
     if any(tensor is not None and tensor.dtype == torch.bfloat16 for tensor in inputs):
-        describe(op, args)  # raises; NumPy could not even show us the type
+        describe(op, args)  # refuses the input by name; NumPy has no such type to pass on
     arrays = [None if tensor is None else tensor.numpy(force=True) for tensor in inputs]
     results = call(op, arrays, attrs, Context(torch.get_num_threads()), op.name)
-    device = device_of(inputs)
-    return pack([(torch.empty(0) if result is None else torch.from_numpy(result)).to(device) for result in results])
+    tensors = [torch.empty(0) if array is None else torch.from_numpy(array) for array in results]
+    return pack([tensor.to(device_of(inputs)) for tensor in tensors])
 
 
 def _fake(op: Operator, *args: Any) -> Any:
-    _, dtypes, shapes = describe(op, args)
+    outputs = describe(op, args, lambda name: torch.library.get_ctx().new_dynamic_size())
     device = device_of(split(op, args)[0])
-    sizes = [[torch.library.get_ctx().new_dynamic_size() if dim is None else dim for dim in shape] for shape in shapes]
-    return pack([torch.empty(size, dtype=dtype, device=device) for size, dtype in zip(sizes, dtypes, strict=True)])
+    pairs = zip(outputs.shapes, outputs.dtypes, strict=True)
+    return pack([torch.empty(shape, dtype=dtype, device=device) for shape, dtype in pairs])
+
+
+def _schema(op: Operator) -> str:
+    parameters = [f"{'Tensor?' if spec.optional else 'Tensor'} {spec.name}" for spec in op.inputs]
+    parameters += [f"{attribute.kind.torch_type} {attribute.name}" for attribute in op.attributes]
+    results = ", ".join(["Tensor"] * len(op.outputs))
+    if len(op.outputs) > 1:
+        results = f"({results})"
+    return f"({', '.join(parameters)}) -> {results}"
 
 
 def _define(op: Operator) -> None:
-    parameters = [f"Tensor{'?' * tensor.optional} {tensor.name}" for tensor in op.inputs]
-    parameters += [f"{attribute.kind.__name__} {attribute.name}" for attribute in op.attributes]
-    results = "Tensor" if len(op.outputs) == 1 else f"({', '.join(['Tensor'] * len(op.outputs))})"
-
     def run(*args: Any) -> Any:
         return _run(op, *args)
 
-    name, schema = f"{DOMAIN}::{op.function_name}", f"({', '.join(parameters)}) -> {results}"
-    torch.library.custom_op(name, run, mutates_args=(), schema=schema).register_fake(functools.partial(_fake, op))
+    name = f"{DOMAIN}::{op.function_name}"
+    definition = torch.library.custom_op(name, run, mutates_args=(), schema=_schema(op))
+    definition.register_fake(functools.partial(_fake, op))
 
 
 def differentiable(op: Operator) -> Any:
@@ -90,14 +111,14 @@ def differentiable(op: Operator) -> Any:
         ctx.save_for_backward(*split(op, inputs)[0])
 
     def register(backward: Any) -> Any:
-        def run(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        def run(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
             inputs = ctx.saved_tensors
-            grads = backward(grad, *inputs)
-            found = [
-                grads[spec.name].to(tensor.device, tensor.dtype) if tensor is not None and spec.name in grads else None
-                for spec, tensor in zip(op.inputs, inputs, strict=True)
-            ]
-            return (*found, *[None] * len(op.attributes))
+            by_name = backward(grad, *inputs)
+            grads: list[Tensor | None] = [None] * (len(op.inputs) + len(op.attributes))
+            for slot, (spec, tensor) in enumerate(zip(op.inputs, inputs, strict=True)):
+                if tensor is not None and spec.name in by_name:
+                    grads[slot] = by_name[spec.name].to(tensor.device, tensor.dtype)
+            return tuple(grads)
 
         torch.library.register_autograd(torch_op(op), run, setup_context=save)
         return backward
@@ -105,5 +126,5 @@ def differentiable(op: Operator) -> Any:
     return register
 
 
-for _op in OPERATORS.values():
+for _op in OPERATORS:
     _define(_op)

@@ -40,11 +40,17 @@ def ball_query(
         require("ball_query without counts", "xyz", xyz, "B", "N", 3)
         require("ball_query without counts", "center_xyz", center_xyz, "B", "M", 3)
         if min_radius != 0:
-            raise InputError(f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported")
+            raise InputError(
+                f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported"
+            )
         counts = _equal_counts(xyz), _equal_counts(center_xyz)
-        idx = ball_query(0, max_radius, sample_num, xyz.flatten(0, 1), center_xyz.flatten(0, 1), *counts)
+        idx = ball_query(
+            0, max_radius, sample_num, xyz.flatten(0, 1), center_xyz.flatten(0, 1), *counts
+        )
         # With a batch axis in front, M = 0 also survives ONNX's Reshape, where 0 means "as before".
-        return torch.where(idx < 0, 0, idx)[None].reshape(center_xyz.shape[0], center_xyz.shape[1], sample_num)
+        return torch.where(idx < 0, 0, idx)[None].reshape(
+            center_xyz.shape[0], center_xyz.shape[1], sample_num
+        )
     require("ball_query", "xyz", xyz, "N", 3)
     inputs = (xyz.t(), center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
     return apply(STACK_BALL_QUERY, *inputs, max_radius=max_radius, sample_num=sample_num)
@@ -57,7 +63,10 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
 
 
 def grouping_operation(
-    features: Tensor, indices: Tensor, features_batch_cnt: Tensor | None = None, indices_batch_cnt: Tensor | None = None
+    features: Tensor,
+    indices: Tensor,
+    features_batch_cnt: Tensor | None = None,
+    indices_batch_cnt: Tensor | None = None,
 ) -> Tensor:
     """MMCV's `grouping_operation`. Differentiable in `features`.
 
@@ -68,22 +77,36 @@ def grouping_operation(
         require("grouping_operation without counts", "features", features, "B", "C", "N")
         require("grouping_operation without counts", "indices", indices, "B", "M", "S")
         rows = features.transpose(1, 2)
-        y = grouping_operation(rows.flatten(0, 1), indices.flatten(0, 1), _equal_counts(rows), _equal_counts(indices))
+        y = grouping_operation(
+            rows.flatten(0, 1), indices.flatten(0, 1), _equal_counts(rows), _equal_counts(indices)
+        )
         y = y[None].reshape(indices.shape[0], indices.shape[1], features.shape[1], indices.shape[2])
         return y.transpose(1, 2).contiguous()
-    return apply(STACK_GROUP_POINTS, features, features_batch_cnt, indices, indices_batch_cnt).to(features.dtype)
+    return apply(STACK_GROUP_POINTS, features, features_batch_cnt, indices, indices_batch_cnt).to(
+        features.dtype
+    )
 
 
 @differentiable(STACK_GROUP_POINTS)
 def _backward(
     grad: Tensor, features: Tensor, feature_counts: Tensor, indices: Tensor, index_counts: Tensor
 ) -> dict[str, Tensor]:
-    feature_counts, indices, index_counts = (t.to(grad.device) for t in (feature_counts, indices, index_counts))
-    items = torch.bucketize(torch.arange(len(indices), device=grad.device), index_counts.cumsum(0), right=True)
+    feature_counts, indices, index_counts = (
+        t.to(grad.device) for t in (feature_counts, indices, index_counts)
+    )
+    items = torch.bucketize(
+        torch.arange(len(indices), device=grad.device), index_counts.cumsum(0), right=True
+    )
     rows = indices + (feature_counts.cumsum(0) - feature_counts)[items, None]
-    rows = rows.masked_fill(indices[:, :1] == -1, len(features))  # empty balls go to a row that is then cut off
+    rows = rows.masked_fill(
+        indices[:, :1] == -1, len(features)
+    )  # empty balls go to a row that is then cut off
     sums = grad.new_zeros((len(features) + 1, features.shape[1]), dtype=torch.float32)
-    return {"features": sums.index_add(0, rows.flatten(), grad.transpose(1, 2).flatten(0, 1).float())[:-1]}
+    return {
+        "features": sums.index_add(0, rows.flatten(), grad.transpose(1, 2).flatten(0, 1).float())[
+            :-1
+        ]
+    }
 
 
 def voxelization(

@@ -49,8 +49,13 @@ def bev_pool_v3(
         The grid, `[B, C, D, H, W]` in float32.
     """
     if len(bev_feat_shape) != 5:
-        raise InputError(f"bev_pool_v3: 'bev_feat_shape' has {len(bev_feat_shape)} sizes, expected (B, D, H, W, C)")
-    b, d, h, w, c = (plain(BEV_POOL_V3, *pair) for pair in zip(BEV_POOL_V3.attributes[1:], bev_feat_shape, strict=True))
+        raise InputError(
+            f"bev_pool_v3: 'bev_feat_shape' has {len(bev_feat_shape)} sizes, expected (B, D, H, W, C)"
+        )
+    b, d, h, w, c = (
+        plain(BEV_POOL_V3, *pair)
+        for pair in zip(BEV_POOL_V3.attributes[1:], bev_feat_shape, strict=True)
+    )
     if depth is None:
         ranks_bev = _cells(ranks_bev, b, d, h, w)
     inputs = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
@@ -75,13 +80,20 @@ def bev_pool_v2(
     """
     if torch.compiler.is_compiling():
         if not torch.compiler.is_exporting():
-            torch._assert_async(interval_lengths.sum() == ranks_bev.shape[0], "bev_pool_v2: the ranks are padded")
+            torch._assert_async(
+                interval_lengths.sum() == ranks_bev.shape[0], "bev_pool_v2: the ranks are padded"
+            )
     elif not torch.jit.is_tracing():
         if not ranks_depth.shape == ranks_feat.shape == ranks_bev.shape or ranks_bev.dim() != 1:
             raise InputError("bev_pool_v2: the three ranks must be vectors of one length")
-        arrays = (tensor.long().numpy(force=True) for tensor in (interval_starts, interval_lengths, ranks_bev))
+        arrays = (
+            tensor.long().numpy(force=True)
+            for tensor in (interval_starts, interval_lengths, ranks_bev)
+        )
         try:
-            positions, ranks_bev = (torch.from_numpy(array).to(ranks_bev.device) for array in expand_arrays(*arrays))
+            positions, ranks_bev = (
+                torch.from_numpy(array).to(ranks_bev.device) for array in expand_arrays(*arrays)
+            )
         except ModelError as error:
             raise InputError(f"bev_pool_v2: {error}") from None
         ranks_depth, ranks_feat = ranks_depth[positions], ranks_feat[positions]

@@ -18,9 +18,16 @@ def select_with_bytes_mask(src0: Tensor | float, src1: Tensor | float, mask: Ten
     """
     like = src0 if isinstance(src0, Tensor) else src1
     if not isinstance(like, Tensor):
-        raise InputError("select_with_bytes_mask: one of 'src0' and 'src1' must be a tensor of shape [R, C]")
-    zero, other = (source if isinstance(source, Tensor) else like.new_full((), source) for source in (src0, src1))
-    return apply(SELECT_WITH_BYTES_MASK, zero, other, mask).to(zero.dtype if zero.dim() == 2 else other.dtype)
+        raise InputError(
+            "select_with_bytes_mask: one of 'src0' and 'src1' must be a tensor of shape [R, C]"
+        )
+    zero, other = (
+        source if isinstance(source, Tensor) else like.new_full((), source)
+        for source in (src0, src1)
+    )
+    return apply(SELECT_WITH_BYTES_MASK, zero, other, mask).to(
+        zero.dtype if zero.dim() == 2 else other.dtype
+    )
 
 
 @differentiable(SELECT_WITH_BYTES_MASK)

@@ -19,8 +19,14 @@ def measure(row):
             row.check(result, theirs)
     mine, *others = medians([row.ours, *row.peers.values()])
     best, name, used = min(zip(others, row.peers, memories, strict=True))
-    rest = "".join(f"; {other}: {ms:.3g} ms" for other, ms in zip(row.peers, others, strict=True) if other != name)
-    target = "" if row.target is None else f"{row.target:.2g}" if row.target < 10 else f"{row.target:g}"
+    rest = "".join(
+        f"; {other}: {ms:.3g} ms"
+        for other, ms in zip(row.peers, others, strict=True)
+        if other != name
+    )
+    target = (
+        "" if row.target is None else f"{row.target:.2g}" if row.target < 10 else f"{row.target:g}"
+    )
     target += " **missed**" if row.target and best / mine < row.target else ""
     cells = (
         row.name,
@@ -35,16 +41,24 @@ def measure(row):
 def main():
     names = [group.__name__ for group in (*versus.GROUPS, *scaling.GROUPS)] + ["startup"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(names)}")
+    parser.add_argument(
+        "groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(names)}"
+    )
     chosen = parser.parse_args().groups or names
     if not set(chosen) <= set(names):
         parser.error(f"the groups are {', '.join(names)}")
-    cpu = Path("/proc/cpuinfo").exists() and re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{cpu[1] if cpu else 'CPU'}, {CORES} cores; {'recorded' if workloads.REAL else 'generated'} rig and sweeps")
+    cpu = Path("/proc/cpuinfo").exists() and re.search(
+        r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()
+    )
+    print(
+        f"{cpu[1] if cpu else 'CPU'}, {CORES} cores; {'recorded' if workloads.REAL else 'generated'} rig and sweeps"
+    )
     for module in (versus, scaling):
         groups = [group for group in module.GROUPS if group.__name__ in chosen]
         if groups:
-            print("\n| Work | Peer | Ours, ms | Peer, ms | Peer / ours | Target | Peak MB, ours / peer |")
+            print(
+                "\n| Work | Peer | Ours, ms | Peer, ms | Peer / ours | Target | Peak MB, ours / peer |"
+            )
             print("| --- " * 7 + "|")
         for group in groups:
             for row in group():

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_bev
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 from tests.support import OPS, feeds, model_of, options
 
 _ROUNDS = 7
@@ -68,7 +68,9 @@ def medians(calls):
         for call, found in zip(calls, times, strict=True):
             time.sleep(_SETTLE_SECONDS)
             end, turn = time.perf_counter() + _TURN_SECONDS, []
-            while (start := time.perf_counter()) < end or len(turn) < (2 if turn and turn[0] < 0.2 else 1):
+            while (start := time.perf_counter()) < end or len(turn) < (
+                2 if turn and turn[0] < 0.2 else 1
+            ):
                 call()
                 turn.append(time.perf_counter() - start)
             found += turn[1:] or turn  # the first call finds the caches cold

@@ -15,13 +15,21 @@ def embedding_bag(inputs, attrs):
     cells = np.arange(attrs["b"] * attrs["d"] * attrs["h"] * attrs["w"] + 1)
     offsets = torch.from_numpy(np.searchsorted(inputs["ranks_bev"][order], cells).astype("i4"))
     depths, rows = (torch.from_numpy(inputs[name][order]) for name in ("ranks_depth", "ranks_feat"))
-    depth, feat = torch.from_numpy(inputs["depth"]).ravel(), torch.from_numpy(inputs["feat"]).flatten(0, -2)
+    depth, feat = (
+        torch.from_numpy(inputs["depth"]).ravel(),
+        torch.from_numpy(inputs["feat"]).flatten(0, -2),
+    )
 
     def run():
         weights = depth.index_select(0, depths)
         return [
             torch.nn.functional.embedding_bag(
-                rows, feat, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+                rows,
+                feat,
+                offsets,
+                mode="sum",
+                per_sample_weights=weights,
+                include_last_offset=True,
             )
         ]
 
@@ -47,7 +55,11 @@ def scatter_graph(inputs, attrs, scatter, threads=0):
             {places}
             out = {scatter} <reduction = "add"> (zeros, places, products)
         }}""")
-    feed = {**inputs, "depth": inputs["depth"].reshape(-1, 1), "feat": inputs["feat"].reshape(-1, c)}
+    feed = {
+        **inputs,
+        "depth": inputs["depth"].reshape(-1, 1),
+        "feat": inputs["feat"].reshape(-1, c),
+    }
     feed["column"] = feed.pop("ranks_bev")[:, None]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -64,7 +76,9 @@ def autograd(inputs):
     grad, depth, feat, *ranks = (torch.from_numpy(array) for array in inputs.values())
     ranks_depth, ranks_feat, ranks_bev = (tensor.long() for tensor in ranks)
     leaves, grad = (depth.requires_grad_(), feat.requires_grad_()), grad.flatten(0, -2)
-    products = depth.ravel().index_select(0, ranks_depth)[:, None] * feat.flatten(0, -2).index_select(0, ranks_feat)
+    products = depth.ravel().index_select(0, ranks_depth)[:, None] * feat.flatten(
+        0, -2
+    ).index_select(0, ranks_feat)
     out = torch.zeros_like(grad).index_add_(0, ranks_bev, products)
     return lambda: torch.autograd.grad(out, leaves, grad, retain_graph=True)
 
@@ -114,11 +128,20 @@ def box_loop(boxes, labels, size, cell, low, overlap=0.1, min_radius=2):
         x, y = centre.int().tolist()
         rows, columns = (slice(max(at - radius, 0), min(at + radius + 1, size)) for at in (y, x))
         j, i = np.ogrid[rows, columns]
-        bump = torch.from_numpy(np.exp(-18 * ((i - x) ** 2 + (j - y) ** 2) / (2 * radius + 1) ** 2)).float()
+        bump = torch.from_numpy(
+            np.exp(-18 * ((i - x) ** 2 + (j - y) ** 2) / (2 * radius + 1) ** 2)
+        ).float()
         window = heatmap[label, rows, columns]
         torch.maximum(window, bump, out=window)
         targets[number] = torch.cat(
-            [centre - centre.int(), box[2:3], box[3:6].log(), box[6:7].sin(), box[6:7].cos(), box[7:]]
+            [
+                centre - centre.int(),
+                box[2:3],
+                box[3:6].log(),
+                box[6:7].sin(),
+                box[6:7].cos(),
+                box[7:],
+            ]
         )
     return heatmap, targets
 
@@ -144,7 +167,9 @@ def spconv_voxels(points, size, bounds, max_points, max_voxels):
     from spconv.utils import Point2VoxelCPU3d
 
     generator = Point2VoxelCPU3d(list(size), list(bounds), points.shape[1], max_voxels, max_points)
-    return lambda: [result.numpy_view() for result in generator.point_to_voxel(tensorview.from_numpy(points))]
+    return lambda: [
+        result.numpy_view() for result in generator.point_to_voxel(tensorview.from_numpy(points))
+    ]
 
 
 def opencv_nms(boxes, scores, threshold):

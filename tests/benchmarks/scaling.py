@@ -19,7 +19,9 @@ _BALL = {"max_radius": 0.8, "sample_num": 16}
 
 
 @extensions.onnx_op(
-    op_type="benchmark::Identity", inputs=[extensions.PyOp.dt_float], outputs=[extensions.PyOp.dt_float]
+    op_type="benchmark::Identity",
+    inputs=[extensions.PyOp.dt_float],
+    outputs=[extensions.PyOp.dt_float],
 )
 def _identity(x):
     return x
@@ -62,10 +64,15 @@ def _busy(start, stop):
 
 def threads():
     two, one = (functools.partial(Context(count).split, 2 * 10**7, 1e9, _busy) for count in (2, 1))
-    yield Row("Two threads: bare arithmetic, the most that this machine gives", two, {"one thread": one})
+    yield Row(
+        "Two threads: bare arithmetic, the most that this machine gives", two, {"one thread": one}
+    )
     for name, *job in _jobs(1):
         yield Row(
-            f"Two threads: {name}", ours(*job, threads=2), {"one thread": ours(*job, threads=1)}, check=_identical
+            f"Two threads: {name}",
+            ours(*job, threads=2),
+            {"one thread": ours(*job, threads=1)},
+            check=_identical,
         )
 
 
@@ -75,14 +82,23 @@ def _runs(times):
     cloud = workloads.tiled(workloads.sweep("nuScenes"), times, step=110)
     yield (
         "sampling",
-        ours("FurthestPointSampling", {"point_xyz": cloud.T[None, :3].copy()}, {"num_points": 4096 * times}),
+        ours(
+            "FurthestPointSampling",
+            {"point_xyz": cloud.T[None, :3].copy()},
+            {"num_points": 4096 * times},
+        ),
     )
-    yield "voxelising", voxelize(cloud, (0.1, 0.1, 0.1), (-55, -55, -5, 400, 400, 3), 10, 40000 * times)
+    yield (
+        "voxelising",
+        voxelize(cloud, (0.1, 0.1, 0.1), (-55, -55, -5, 400, 400, 3), 10, 40000 * times),
+    )
     boxes = workloads.tiled(workloads.detections(1000), times)
     yield (
         "NMS",
         ours(
-            "RotatedBoxNms", {"boxes": boxes, "scores": workloads.rng.random(len(boxes), "f4")}, {"iou_threshold": 0.2}
+            "RotatedBoxNms",
+            {"boxes": boxes, "scores": workloads.rng.random(len(boxes), "f4")},
+            {"iou_threshold": 0.2},
         ),
     )
     graph, feed = targets_model(500 * times)
@@ -100,20 +116,32 @@ def awkward():
     crowded = {**inputs, "ranks_bev": np.zeros_like(inputs["ranks_bev"])}
     for kind, constants in (("constant", RANKS), ("fed", ())):
         usual = {"real ranks": ours("BEVPoolV3", inputs, attrs, constants)}
-        yield Row(f"All ranks in one cell, {kind}", ours("BEVPoolV3", crowded, attrs, constants), usual)
+        yield Row(
+            f"All ranks in one cell, {kind}", ours("BEVPoolV3", crowded, attrs, constants), usual
+        )
     points, centres = workloads.keypoints("nuScenes")
     far = np.full((1, 3), 1e30, "f4")
     for name, inputs in (
         ("All points in one ball", workloads.ball_inputs(points / 1000, centres / 1000)),
-        ("A point and a centre at 1e30", workloads.ball_inputs(np.vstack([far, points]), np.vstack([far, centres]))),
+        (
+            "A point and a centre at 1e30",
+            workloads.ball_inputs(np.vstack([far, points]), np.vstack([far, centres])),
+        ),
         (
             "1,000 tiny batch items",
-            workloads.ball_inputs(points[:34000], points[:34000].reshape(1000, 34, 3)[:, :4].reshape(-1, 3), 1000),
+            workloads.ball_inputs(
+                points[:34000], points[:34000].reshape(1000, 34, 3)[:, :4].reshape(-1, 3), 1000
+            ),
         ),
     ):
-        usual = {"real sweep": ours("StackBallQuery", workloads.ball_inputs(points, centres), _BALL)}
+        usual = {
+            "real sweep": ours("StackBallQuery", workloads.ball_inputs(points, centres), _BALL)
+        }
         yield Row(name, ours("StackBallQuery", inputs, _BALL), usual)
-    for name, cloud in (("all points the same", points * 0), ("a point at 1e30", np.vstack([points, far]))):
+    for name, cloud in (
+        ("all points the same", points * 0),
+        ("a point at 1e30", np.vstack([points, far])),
+    ):
         usual, odd = (
             ours("FurthestPointSampling", {"point_xyz": x.T[None].copy()}, {"num_points": 4096})
             for x in (points, cloud)
@@ -129,7 +157,11 @@ def trivial():
         '<ir_version: 10, opset_import: ["": 18, "benchmark": 1]> bare (float[1, 4] x) => (float[1, 4] y)'
         "{ y = benchmark.Identity(x) }"
     )
-    bare = {"onnx_op identity": runner(onnxruntime.InferenceSession(graph.SerializeToString(), with_library), {"x": x})}
+    bare = {
+        "onnx_op identity": runner(
+            onnxruntime.InferenceSession(graph.SerializeToString(), with_library), {"x": x}
+        )
+    }
     inputs = {"src0": x, "src1": np.zeros((), "f4"), "mask": np.zeros((1, 4), "u1")}
     for name, constants in (("one input", ["src1", "mask"]), ("three inputs", [])):
         mine = ours("SelectWithBytesMask", inputs, {}, constants)

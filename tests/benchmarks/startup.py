@@ -29,10 +29,18 @@ def report():
     inputs, attrs = workloads.pooling("BEVDet")
     balls = workloads.ball_inputs(*workloads.keypoints("KITTI"))
     jobs = {
-        "pooling": (model("BEVPoolV3", inputs, attrs, RANKS), {name: inputs[name] for name in ("depth", "feat")}),
-        "ball query": (model("StackBallQuery", balls, {"max_radius": 0.4, "sample_num": 16}), balls),
+        "pooling": (
+            model("BEVPoolV3", inputs, attrs, RANKS),
+            {name: inputs[name] for name in ("depth", "feat")},
+        ),
+        "ball query": (
+            model("StackBallQuery", balls, {"max_radius": 0.4, "sample_num": 16}),
+            balls,
+        ),
     }
-    print("\n| First result, without torch | Cold cache, s | Warm cache, s | Importing the dependencies alone, s |")
+    print(
+        "\n| First result, without torch | Cold cache, s | Warm cache, s | Importing the dependencies alone, s |"
+    )
     print("| --- | --- | --- | --- |")
     for name, (graph, feed) in jobs.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -41,5 +49,9 @@ def report():
             np.savez(files[1], **feed)
             env = {**os.environ, "NUMBA_CACHE_DIR": folder}
             cold, *warm = (_seconds(_RUN, *files, env=env) for _ in range(4))
-            imports = [_seconds("import numba, onnx_ir, onnxruntime_extensions", env=env) for _ in range(3)]
-        print(f"| {name} | {cold:.1f} | {statistics.median(warm):.1f} | {statistics.median(imports):.1f} |")
+            imports = [
+                _seconds("import numba, onnx_ir, onnxruntime_extensions", env=env) for _ in range(3)
+            ]
+        print(
+            f"| {name} | {cold:.1f} | {statistics.median(warm):.1f} | {statistics.median(imports):.1f} |"
+        )

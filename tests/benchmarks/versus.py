@@ -8,8 +8,8 @@ import torch
 
 import onnx_bev
 from onnx_bev._compute.context import Context
-from onnx_bev._dispatch import Call
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
+from onnx_bev._opdef.call import BoundCall
 from tests.benchmarks import peers, workloads
 from tests.benchmarks.harness import Row, model, ours, runner
 from tests.support import OPS, assert_same, reference, stock
@@ -27,9 +27,13 @@ def pooling_constant():
         inputs, attrs = workloads.pooling(size)
         peer = {"embedding_bag": peers.embedding_bag(inputs, attrs)}
         yield Row(
-            f"Pooling, constant ranks, {size}", ours("BEVPoolV3", inputs, attrs, RANKS), peer, target, same_elements
+            f"Pooling, constant ranks, {size}",
+            ours("BEVPoolV3", inputs, attrs, RANKS),
+            peer,
+            target,
+            same_elements,
         )
-        call = Call(
+        call = BoundCall(
             OPS["BEVPoolV3"],
             attrs,
             "",
@@ -39,10 +43,16 @@ def pooling_constant():
             {"feat": inputs["feat"].shape},
         )
         kernel = functools.partial(call, [inputs["depth"], inputs["feat"]])
-        yield Row("The same, kernel alone", kernel, peer, 1.0 if size == "BEVDet" else None, same_elements)
+        yield Row(
+            "The same, kernel alone", kernel, peer, 1.0 if size == "BEVDet" else None, same_elements
+        )
         sources = [inputs["depth"], inputs["feat"], kernel()[0]]
         copies = [(np.ones_like(array), array) for array in sources]
-        copy = {"one copy of inputs and output": lambda copies=copies: [np.copyto(*pair) for pair in copies]}
+        copy = {
+            "one copy of inputs and output": lambda copies=copies: [
+                np.copyto(*pair) for pair in copies
+            ]
+        }
         yield Row("The same, against memory speed", ours("BEVPoolV3", inputs, attrs, RANKS), copy)
 
 
@@ -54,16 +64,30 @@ def pooling_fed():
             right = peers.scatter_graph(inputs, attrs, "ScatterND", threads=1)()
             peer = {"ScatterND graph": peers.scatter_graph(inputs, attrs, "ScatterND")}
             check = lambda mine, _, right=right: same_elements(mine, right)  # noqa: E731
-            yield Row(f"Pooling, ranks fed, {order}, {size}", ours("BEVPoolV3", inputs, attrs), peer, 4, check)
+            yield Row(
+                f"Pooling, ranks fed, {order}, {size}",
+                ours("BEVPoolV3", inputs, attrs),
+                peer,
+                4,
+                check,
+            )
 
 
 def pooling_without_depth():
     for size in SIZES:
         inputs, attrs = workloads.pooling(size)
-        rows = {"feat": inputs["feat"].reshape(-1, attrs["c"])[inputs["ranks_feat"]], "ranks_bev": inputs["ranks_bev"]}
+        rows = {
+            "feat": inputs["feat"].reshape(-1, attrs["c"])[inputs["ranks_feat"]],
+            "ranks_bev": inputs["ranks_bev"],
+        }
         peer = {"index_add_": peers.index_add(*rows.values(), attrs["h"] * attrs["w"])}
-        yield Row(f"Pooling without depth, {size}", ours("BEVPoolV3", rows, attrs), peer, 1, same_elements)
-        kernel = functools.partial(Call(OPS["BEVPoolV3"], attrs, "", list(rows), {}, Context()), list(rows.values()))
+        yield Row(
+            f"Pooling without depth, {size}", ours("BEVPoolV3", rows, attrs), peer, 1, same_elements
+        )
+        kernel = functools.partial(
+            BoundCall(OPS["BEVPoolV3"], attrs, "", list(rows), {}, Context(), {}),
+            list(rows.values()),
+        )
         yield Row("The same, kernel alone", kernel, peer, check=same_elements)
         yield Row("The same, only copying `feat` as the bridge does", rows["feat"].copy, peer)
 
@@ -73,14 +97,19 @@ def pooling_gradient():
         inputs, attrs = workloads.pooling(size)
         inputs = {"grad_out": workloads.rng.standard_normal(list(attrs.values()), "f4"), **inputs}
         peer = {"autograd": peers.autograd(inputs)}
-        yield Row(f"Pooling gradient, {size}", ours("BEVPoolV3Grad", inputs, {}), peer, 10, same_elements)
+        yield Row(
+            f"Pooling gradient, {size}", ours("BEVPoolV3Grad", inputs, {}), peer, 10, same_elements
+        )
 
 
 def _same_balls(mine, theirs):
     if theirs.dtype != object:
         return assert_same(mine, [theirs])
     # The tree measures in float64, so a point on a ball's very edge may differ.
-    agreed = [sorted(set(row)) == found[: len(row)] for row, found in zip(mine[0].tolist(), theirs, strict=True)]
+    agreed = [
+        sorted(set(row)) == found[: len(row)]
+        for row, found in zip(mine[0].tolist(), theirs, strict=True)
+    ]
     assert np.mean(agreed) > 0.998
 
 
@@ -89,7 +118,9 @@ def ball_query():
         points, centres = workloads.keypoints(name)
         for radius, samples, target in ((0.4, 16, 6), (0.8, 16, 6), (2.4, 32, 3), (4.8, 32, 3)):
             mine = ours(
-                "StackBallQuery", workloads.ball_inputs(points, centres), {"max_radius": radius, "sample_num": samples}
+                "StackBallQuery",
+                workloads.ball_inputs(points, centres),
+                {"max_radius": radius, "sample_num": samples},
             )
             others = {
                 "compiled scan": functools.partial(peers.scan, points, centres, radius, samples),
@@ -110,12 +141,17 @@ def targets_model(count):
             heatmap = onnx_bev.DrawGaussianToHeatmap <num_classes = 10, feature_map_size_x = 128,
                 feature_map_size_y = 128> (mask, ids, centres, radius)
         }}""")
-    return graph, {"boxes": workloads.boxes(count).T.copy(), "ids": workloads.rng.integers(1, 11, count, "i4")}
+    return graph, {
+        "boxes": workloads.boxes(count).T.copy(),
+        "ids": workloads.rng.integers(1, 11, count, "i4"),
+    }
 
 
 def gaussian():
     graph, feed = targets_model(500)
-    loop = functools.partial(peers.box_loop, torch.tensor(feed["boxes"].T), (feed["ids"] - 1).tolist(), 128, 0.8, -51.2)
+    loop = functools.partial(
+        peers.box_loop, torch.tensor(feed["boxes"].T), (feed["ids"] - 1).tolist(), 128, 0.8, -51.2
+    )
     mine = runner(onnx_bev.InferenceSession(graph), feed)
     yield Row(
         "Gaussian and heatmap, 500 boxes",
@@ -133,29 +169,54 @@ def sampling():
     mine = ours("FurthestPointSampling", {"point_xyz": points.T[None].copy()}, {"num_points": 4096})
     plain = fpsample.fps_sampling(points, 4096, start_idx=0)
     buckets = {
-        f"fpsample buckets, h={h}": functools.partial(fpsample.bucket_fps_kdline_sampling, points, 4096, h, 0)
+        f"fpsample buckets, h={h}": functools.partial(
+            fpsample.bucket_fps_kdline_sampling, points, 4096, h, 0
+        )
         for h in (5, 7, 9)
     }
     # The bucket method starts elsewhere, so the comparison is with the plain loop, which may take a duplicate.
     yield Row(
-        "Sampling 4,096 of nuScenes", mine, buckets, 1, lambda a, _: assert_same([points[a[0][0]]], [points[plain]])
+        "Sampling 4,096 of nuScenes",
+        mine,
+        buckets,
+        1,
+        lambda a, _: assert_same([points[a[0][0]]], [points[plain]]),
     )
 
 
 def attention():
     inputs = workloads.attention()
-    mine = ours("MultiScaleDeformableAttn", inputs, {}, ["value_spatial_shapes", "value_level_start_index"])
-    yield Row("Attention, BEVFormer-tiny", mine, {"grid_sample": peers.grid_sample(inputs)}, 5, assert_same)
+    mine = ours(
+        "MultiScaleDeformableAttn", inputs, {}, ["value_spatial_shapes", "value_level_start_index"]
+    )
+    yield Row(
+        "Attention, BEVFormer-tiny",
+        mine,
+        {"grid_sample": peers.grid_sample(inputs)},
+        5,
+        assert_same,
+    )
 
 
 def voxelize(points, size, bounds, max_points, max_voxels, trimmed=False):
     """With `trimmed`, the model keeps only the used rows, as an export from PyTorch does and spconv too."""
-    inputs = {"points": points, "voxel_size": np.array(size, "f4"), "coors_range": np.array(bounds, "f4")}
-    graph = model("Voxelization", inputs, {"max_points": max_points, "max_voxels": max_voxels}, list(inputs)[1:])
+    inputs = {
+        "points": points,
+        "voxel_size": np.array(size, "f4"),
+        "coors_range": np.array(bounds, "f4"),
+    }
+    graph = model(
+        "Voxelization",
+        inputs,
+        {"max_points": max_points, "max_voxels": max_voxels},
+        list(inputs)[1:],
+    )
     if trimmed:
         graph.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros(1, "i4"), "zero"))
         for output in graph.graph.output[:3]:
-            node = onnx.helper.make_node("Slice", [output.name, "zero", "voxel_num"], [f"used_{output.name}"])
+            node = onnx.helper.make_node(
+                "Slice", [output.name, "zero", "voxel_num"], [f"used_{output.name}"]
+            )
             graph.graph.node.append(node)
             output.name = node.output[0]
     return runner(onnx_bev.InferenceSession(graph), {"points": points})
@@ -170,19 +231,32 @@ def voxelization():
         for (name, kind), grid in workloads.VOXEL_GRIDS.items():
             points = workloads.sweep(name)
             peer = {"spconv": peers.spconv_voxels(points, *grid)}
-            yield Row(f"Voxelising {name}, {kind}, {form}", voxelize(points, *grid, trimmed), peer, 1, _same_voxels)
+            yield Row(
+                f"Voxelising {name}, {kind}, {form}",
+                voxelize(points, *grid, trimmed),
+                peer,
+                1,
+                _same_voxels,
+            )
 
 
 def nms():
-    inputs = {"boxes": workloads.detections(1000), "scores": workloads.rng.uniform(0.1, 1, 1000).astype("f4")}
+    inputs = {
+        "boxes": workloads.detections(1000),
+        "scores": workloads.rng.uniform(0.1, 1, 1000).astype("f4"),
+    }
     mine = ours("RotatedBoxNms", inputs, {"iou_threshold": 0.2})
     right = reference(OPS["RotatedBoxNms"], Case("", inputs, {"iou_threshold": 0.2}))
 
-    def check(kept, theirs):  # OpenCV gives a box inside another an IoU of 1, so it may drop a few more
+    def check(
+        kept, theirs
+    ):  # OpenCV gives a box inside another an IoU of 1, so it may drop a few more
         assert_same(kept, right)
         assert len(set(kept[0]) ^ set(theirs[0])) <= 0.05 * len(kept[0])
 
-    yield Row("NMS, 1,000 boxes", mine, {"OpenCV": peers.opencv_nms(*inputs.values(), 0.2)}, 3, check)
+    yield Row(
+        "NMS, 1,000 boxes", mine, {"OpenCV": peers.opencv_nms(*inputs.values(), 0.2)}, 3, check
+    )
 
 
 def lowered():
@@ -191,10 +265,15 @@ def lowered():
     peer = {"ScatterElements graph": peers.scatter_graph(inputs, attrs, "ScatterElements")}
     for kind, constants, target in (("constant ranks", RANKS, 15), ("ranks fed", (), 1)):
         session = stock(onnx_bev.lower(model("BEVPoolV3", inputs, attrs, constants)), threads=0)
-        mine = runner(session, {name: array for name, array in inputs.items() if name not in constants})
+        mine = runner(
+            session, {name: array for name, array in inputs.items() if name not in constants}
+        )
         yield Row(f"Lowered pooling, {kind}, BEVDet", mine, peer, target, same_elements)
     points = workloads.tiled(workloads.sweep("nuScenes")[:, :3], 5)[:150_000]
-    inputs, attrs = workloads.ball_inputs(points, points[::36][:4096]), {"max_radius": 0.8, "sample_num": 16}
+    inputs, attrs = (
+        workloads.ball_inputs(points, points[::36][:4096]),
+        {"max_radius": 0.8, "sample_num": 16},
+    )
     mine = runner(stock(onnx_bev.lower(model("StackBallQuery", inputs, attrs)), threads=0), inputs)
     peer = {"our kernel": ours("StackBallQuery", inputs, attrs)}
     yield Row("Lowered ball query, 4,096 in 150,000", mine, peer, check=assert_same)

@@ -6,16 +6,26 @@ import json
 import numpy as np
 
 from onnx_bev import functional, geometry
-from onnx_bev._demo import street
-from onnx_bev._files import read_sweep
+from onnx_bev._cli.demo import street
+from onnx_bev._cli.files import read_sweep
 from tests.support import SHARED
 
 REAL = (SHARED / "data").is_dir()
 rng = np.random.default_rng(0)
 _street = functools.cache(street.generate)
 _POOLING = {
-    "BEVDet": ((16, 44), np.arange(1, 60), 64, geometry.Grid((-51.2, 51.2, 0.8), (-51.2, 51.2, 0.8), (-5, 3, 8))),
-    "BEVFusion": ((32, 88), np.arange(1, 60, 0.5), 80, geometry.Grid((-54, 54, 0.3), (-54, 54, 0.3), (-10, 10, 20))),
+    "BEVDet": (
+        (16, 44),
+        np.arange(1, 60),
+        64,
+        geometry.Grid((-51.2, 51.2, 0.8), (-51.2, 51.2, 0.8), (-5, 3, 8)),
+    ),
+    "BEVFusion": (
+        (32, 88),
+        np.arange(1, 60, 0.5),
+        80,
+        geometry.Grid((-54, 54, 0.3), (-54, 54, 0.3), (-10, 10, 20)),
+    ),
 }
 
 
@@ -35,7 +45,9 @@ def pooling(size, batch=1, by_cell=False):
     pixels, depths, c, grid = _POOLING[size]
     calibration = rig()
     calibration |= {key: [calibration[key]] * batch for key in ("cam2img", "cam2ego")}
-    ranks = geometry.camera_ranks(**calibration, input_size=(256, 704), feature_size=pixels, depths=depths, grid=grid)
+    ranks = geometry.camera_ranks(
+        **calibration, input_size=(256, 704), feature_size=pixels, depths=depths, grid=grid
+    )
     order = np.argsort(ranks.ranks_bev, kind="stable") if by_cell else slice(None)
     inputs = {
         "depth": rng.random((batch, 6, len(depths), *pixels), "f4"),
@@ -48,13 +60,16 @@ def pooling(size, batch=1, by_cell=False):
 @functools.cache
 def sweep(name):
     """`[N, 4]` for KITTI and `[N, 5]` for nuScenes."""
-    file, count, columns = {"KITTI": ("kitti/000008.bin", 17238, 4), "nuScenes": ("nuscenes/lidar.pcd.bin", 34688, 5)}[
-        name
-    ]
+    file, count, columns = {
+        "KITTI": ("kitti/000008.bin", 17238, 4),
+        "nuScenes": ("nuscenes/lidar.pcd.bin", 34688, 5),
+    }[name]
     if REAL:
         return read_sweep(SHARED / "data" / file, columns)
     points = _street().points[np.linspace(0, len(_street().points) - 1, count).astype(int)]
-    return np.hstack([points + rng.normal(0, 0.02, points.shape), rng.random((count, columns - 3))]).astype("f4")
+    return np.hstack(
+        [points + rng.normal(0, 0.02, points.shape), rng.random((count, columns - 3))]
+    ).astype("f4")
 
 
 def tiled(rows, times, step=250):
@@ -67,13 +82,17 @@ def tiled(rows, times, step=250):
 def ball_inputs(points, centres, items=1):
     counts = (np.full(items, len(rows) // items, "i4") for rows in (points, centres))
     arrays = (np.ascontiguousarray(points.T), np.ascontiguousarray(centres), *counts)
-    return dict(zip(("xyz", "center_xyz", "xyz_batch_cnt", "center_xyz_batch_cnt"), arrays, strict=True))
+    return dict(
+        zip(("xyz", "center_xyz", "xyz_batch_cnt", "center_xyz_batch_cnt"), arrays, strict=True)
+    )
 
 
 def keypoints(name):
     """A sweep's coordinates and its furthest-point centres."""
     points = np.ascontiguousarray(sweep(name)[:, :3])
-    return points, points[functional.furthest_point_sample(points[None], {"KITTI": 2048, "nuScenes": 4096}[name])[0]]
+    return points, points[
+        functional.furthest_point_sample(points[None], {"KITTI": 2048, "nuScenes": 4096}[name])[0]
+    ]
 
 
 def boxes(count):
@@ -95,7 +114,8 @@ def attention(batch=6):
         "value": rng.standard_normal((batch, 375, 8, 32), "f4"),
         "value_spatial_shapes": np.array([[15, 25]], "i4"),
         "value_level_start_index": np.array([0], "i4"),
-        "sampling_locations": centres + rng.standard_normal((batch, 2500, 8, 1, 8, 2), "f4") * np.float32(0.1),
+        "sampling_locations": centres
+        + rng.standard_normal((batch, 2500, 8, 1, 8, 2), "f4") * np.float32(0.1),
         "attention_weights": rng.random((batch, 2500, 8, 1, 8), "f4") / 4,
     }
 

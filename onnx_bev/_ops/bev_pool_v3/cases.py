@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -29,7 +29,9 @@ def _random(name: str, points: int, b: int, d: int, h: int, w: int, c: int) -> C
     limits = {"ranks_depth": depth.size, "ranks_feat": feat.size // c, "ranks_bev": b * d * h * w}
     ranks = {key: _rng.integers(limit, size=points, dtype="i4") for key, limit in limits.items()}
     return Case(
-        name, {"depth": depth, "feat": feat, **ranks}, {"with_depth": 1, "b": b, "d": d, "h": h, "w": w, "c": c}
+        name,
+        {"depth": depth, "feat": feat, **ranks},
+        {"with_depth": 1, "b": b, "d": d, "h": h, "w": w, "c": c},
     )
 
 
@@ -42,10 +44,16 @@ CASES = (
     _random("no_ranks", 0, 1, 1, 2, 2, 16),
     _NO_DEPTH.but("no_rows", feat=np.zeros((0, 2), "f4"), ranks_bev=[]),
     _SMALL.but("infinity_stays_in_its_cell", feat=[[np.inf, 2], [10, 20]]),
-    _SMALL.but("rank_past_the_grid", "'ranks_bev' has 3 at [1], outside the 3 cells", ranks_bev=[0, 3, 0]),
+    _SMALL.but(
+        "rank_past_the_grid", "'ranks_bev' has 3 at [1], outside the 3 cells", ranks_bev=[0, 3, 0]
+    ),
     _SMALL.but("negative_rank", "'ranks_feat' has -1 at [2]", ranks_feat=[0, 0, -1]),
     _SMALL.but("rank_past_depth", "'ranks_depth' has 2 at [0]", ranks_depth=[2, 0, 0]),
-    _SMALL.but("ranks_of_two_lengths", "'ranks_bev' has shape [2], expected [P] with P = 3", ranks_bev=[0, 0]),
+    _SMALL.but(
+        "ranks_of_two_lengths",
+        "'ranks_bev' has shape [2], expected [P] with P = 3",
+        ranks_bev=[0, 0],
+    ),
     _SMALL.but("other_channels", "'feat' has shape [2, 1]", feat=[[1], [2]]),
     _NO_DEPTH.but("too_few_rows", "'feat' has 2 rows", ranks_bev=[0, 0, 0]),
 )

@@ -1,4 +1,7 @@
-"""Pooling. Every cell belongs to one thread and is summed in input order, so all paths agree bit for bit."""
+"""Pooling: constant ranks here, and fed ones in `scatter`.
+
+Every cell belongs to one thread and is summed in input order, so all paths agree bit for bit.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_bev._compute.context import Context
-from onnx_bev._compute.jit import kernel
+from onnx_bev._compute.context import Context, Prepared
+from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.simd import blocks, load, multiply_add, prefetch, splat, store, stream
-from onnx_bev._shapes import Shape, known
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
+from onnx_bev._opdef.shapes import Shape, known
+from onnx_bev._ops.bev_pool_v3.scatter import scatter_rows
 
+_RANKS = ("ranks_depth", "ranks_feat", "ranks_bev")
 _CACHE_BYTES = 2**24
 """A larger grid is taken not to fit the cache."""
 _AHEAD = 64
@@ -21,7 +26,7 @@ _AHEAD = 64
 
 
 class _Sorted(NamedTuple):
-    """Constant ranks, grouped by cell: `cells[k]` owns the ranks from `starts[k]` to `starts[k + 1]`."""
+    """Constant ranks by cell: `cells[k]` owns the ranks from `starts[k]` to `starts[k + 1]`."""
 
     ranks_depth: Array
     ranks_feat: Array
@@ -29,24 +34,58 @@ class _Sorted(NamedTuple):
     starts: Array
 
 
-def prepare(constants: Mapping[str, Array], declared: Mapping[str, Shape | None]) -> _Sorted | None:
-    ranks_bev, ranks_depth, ranks_feat = (constants.get(f"ranks_{name}") for name in ("bev", "depth", "feat"))
-    if ranks_bev is None or ranks_depth is None or ranks_feat is None:
+def _feature_groups(ranks_feat: Array, feat_shape: Shape) -> Array:
+    """A number for each rank, which is the same for features that tend to reach the same cells.
+
+    Seen from above, the pixels of one image column all lie on one ray. So where `feat` is known to
+    be `[..., H, W, c]`, the groups are the columns.
+    """
+    rows = ranks_feat.astype(np.int64)
+    if len(feat_shape) < 4 or not known(*feat_shape[-3:-1]):
+        return rows
+    height, width = feat_shape[-3:-1]
+    if not 0 < height * width < 2**31:
+        return rows
+    image, column = rows // (height * width), rows % width
+    return image * width + column
+
+
+def prepare(
+    constants: Mapping[str, Array], declared: Mapping[str, Shape | None], **attrs: int
+) -> Prepared | None:
+    """Sort constant ranks by cell, so that each cell is summed in registers and written once."""
+    if not all(name in constants for name in _RANKS):
         return None  # without depth each row is read once, and reading them in order is faster
-    if not len(ranks_bev) == len(ranks_depth) == len(ranks_feat):
-        return None
-    # Visit cells that read the same features one after another, while those are in the cache. The pixels of
-    # an image column look the same way from above, so they are such a group.
-    groups, feat = ranks_feat.astype(np.int64), declared.get("feat") or ()
-    if len(feat) >= 4 and known(*feat[-3:-1]) and 0 < feat[-3] * feat[-2] < 2**31:
-        groups = groups // (feat[-3] * feat[-2]) * feat[-2] + groups % feat[-2]
+    ranks_depth, ranks_feat, ranks_bev = (constants[name] for name in _RANKS)
+
+    # Cells that read the same features come one after another, while those are in the cache.
+    groups = _feature_groups(ranks_feat, declared.get("feat") or ())
     cells, cell_of_rank = np.unique(ranks_bev, return_inverse=True)
     first_group = np.full(len(cells), 2**31 - 1, np.int64)
     np.minimum.at(first_group, cell_of_rank, groups)
     order = np.argsort(first_group[cell_of_rank] << 32 | ranks_bev, kind="stable")
+
     starts = np.flatnonzero(np.diff(ranks_bev[order], prepend=-1, append=-1))
-    depths, rows = np.pad(ranks_depth[order], (0, _AHEAD)), ranks_feat[order]
-    return _Sorted(depths.view(np.uint32), rows.view(np.uint32), ranks_bev[order[starts[:-1]]], starts)
+    by_cell = _Sorted(
+        ranks_depth=np.pad(ranks_depth[order], (0, _AHEAD)).view(np.uint32),
+        ranks_feat=ranks_feat[order].view(np.uint32),
+        cells=ranks_bev[order[starts[:-1]]],
+        starts=starts,
+    )
+    return Prepared(by_cell, replaces=_RANKS)
+
+
+@helper
+def _first_cell_from(starts: Array, rank: int) -> int:
+    """A binary search for the first cell whose ranks begin at `rank` or later."""
+    low, high = 0, len(starts) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if starts[middle] < rank:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @functools.cache
@@ -66,11 +105,8 @@ def _sum_sorted(width: int, large: bool) -> Any:
         first_rank: int,
         last_rank: int,
     ) -> None:
-        """Write the cells whose ranks begin in [first_rank, last_rank), each summed in registers."""
-        k, beyond = 0, len(cells)
-        while k < beyond:
-            middle = (k + beyond) // 2
-            k, beyond = (middle + 1, beyond) if starts[middle] < first_rank else (k, middle)
+        """Write the cells whose ranks begin in [first_rank, last_rank)."""
+        k = _first_cell_from(starts, first_rank)
         while starts[k] < last_rank:
             for channel in range(first_channel, last_channel, width):
                 cell = splat(0.0, width)
@@ -88,74 +124,20 @@ def _sum_sorted(width: int, large: bool) -> Any:
     return sum_sorted
 
 
-@functools.cache
-def _scatter(width: int) -> Any:
-    @kernel
-    def scatter(
-        depth: Array | None,
-        source: Array,
-        ranks_depth: Array,
-        sources: Array,
-        targets: Array,
-        out: Array,
-        c: int,
-        first_channel: int,
-        last_channel: int,
-        low: int,
-        high: int,
-    ) -> None:
-        """Add up the target rows in [low, high). A row stays in registers while its ranks follow on."""
-        for channel in range(first_channel, last_channel, width):
-            held, row = low, splat(0.0, width)
-            for target in range(low, high):
-                store(out, target * c + channel, row)
-            for i in range(np.uint64(len(targets))):
-                target = targets[i]
-                if target != held:
-                    if not low <= target < high:
-                        continue
-                    store(out, held * c + channel, row)
-                    held, row = target, load(out, target * c + channel, width)
-                if depth is None:
-                    row = row + load(source, np.int64(i) * c + channel, width)
-                else:
-                    weight = splat(depth[np.uint32(ranks_depth[i])], width)
-                    row = multiply_add(weight, load(source, sources[i] * c + channel, width), row)
-            store(out, held * c + channel, row)
-
-    return scatter
-
-
-def owners(ctx: Context, ranks: Array, count: int, nanoseconds: float) -> list[int]:
-    """Split range(count) into spans, one for each thread, that hold about as many of `ranks` each."""
-    parts = ctx.parts(nanoseconds)
-    if parts == 1 or not len(ranks):
-        return [0, count]
-    sample = np.sort(ranks[:: len(ranks) // 512 | 1])
-    return sorted({0, count, *(int(sample[len(sample) * part // parts]) for part in range(1, parts))})
-
-
-def scatter_rows(
-    ctx: Context,
-    depth: Array | None,
-    source: Array,
-    ranks_depth: Array | None,
-    sources: Array | None,
-    targets: Array,
-    out: Array,
-) -> None:
-    """Zero `out`, then `out[targets[i]] += depth[ranks_depth[i]] * source[sources[i]]`, or `+= source[i]`."""
-    c = out.shape[-1]
-    if not out.size:
-        return
-    bounds = owners(ctx, targets, out.size // c, len(targets) * (1 + c / 12) + out.size / 8)
-    args = (None if depth is None else depth.ravel(), source.ravel(), ranks_depth, sources, targets, out.ravel())
-
-    def work(part: int) -> None:
-        for width, start, stop in blocks(c):
-            _scatter(width)(*args, c, start, stop, bounds[part], bounds[part + 1])
-
-    ctx.each(len(bounds) - 1, work)
+def _pool_sorted(ctx: Context, depth: Array, feat: Array, out: Array) -> None:
+    by_cell: _Sorted = ctx.prepared
+    c, ranks = out.shape[-1], len(by_cell.ranks_feat)
+    # A grid that does not fit the cache is written past it, which takes cells of whole cache lines.
+    large = out.nbytes > _CACHE_BYTES and c % 16 == 0
+    if large and feat.size // c < ranks // 16:
+        # Each row is read 16 times or more, so it pays to have no load straddle two cache lines.
+        aligned = ctx.buffer("aligned feat", feat.shape)
+        np.copyto(aligned, feat)
+        feat = aligned
+    args = (depth.ravel(), feat.ravel(), *by_cell, out.ravel(), c)
+    for width, start, stop in blocks(c):
+        nanoseconds = ranks * (1 + (stop - start) / 24)
+        ctx.split(ranks, nanoseconds, _sum_sorted(width, large), *args, start, stop)
 
 
 def run(
@@ -173,18 +155,10 @@ def run(
     c: int,
     with_depth: int = 0,
 ) -> tuple[Array]:
-    out = ctx.buffer("out", (b, d, h, w, c))
     if ctx.prepared is None or depth is None:
+        out = ctx.buffer("grid", (b, d, h, w, c))
         scatter_rows(ctx, depth, feat, ranks_depth, ranks_feat, ranks_bev, out)
-        return (out,)
-    large = out.nbytes > _CACHE_BYTES and c % 16 == 0  # streaming needs cells of whole cache lines
-    if large and feat.size < c * len(ranks_bev) // 16:  # rows read that often are worth aligning
-        aligned = ctx.buffer("feat", feat.shape)
-        np.copyto(aligned, feat)
-        feat = aligned
-    # The same cells are written on every call, so the others keep the buffer's first zeros.
-    args = (depth.ravel(), feat.ravel(), *ctx.prepared, out.ravel(), c)
-    for width, start, stop in blocks(c):
-        cost = len(ranks_bev) * (1 + (stop - start) / 24)
-        ctx.split(len(ranks_bev), cost, _sum_sorted(width, large), *args, start, stop)
+    else:
+        out = ctx.zeroed_once("fixed cells", (b, d, h, w, c))  # every call writes the same cells
+        _pool_sorted(ctx, depth, feat, out)
     return (out,)

@@ -1,66 +1,109 @@
 """Pooling in standard operators.
 
-`ScatterND(reduction="add")` is no option: in onnxruntime it races on repeated indices. ScatterElements is
-right but slow for each element, so both forms here do most of the adding with MatMul.
+`ScatterND(reduction="add")` is no option: in onnxruntime it races on repeated indices.
+ScatterElements is right but slow for each element, so both forms here do most of the adding with
+MatMul. That takes groups of equal length, so groups are padded. Padding points at weight 0 and row
+0, which are zeros put in front of the real ones, so that it cannot spread an infinity.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 from onnx_bev._tracing import Term, Trace
 
 _BLOCK = 8
 """With ranks that change, a cell's points are summed this many at a time before the scatter."""
 _GROUP_ELEMENTS = 2**19
-"""With constant ranks, about the most gathered features alive at once, so that they stay in the cache."""
+"""With constant ranks, about the most features gathered at once, so that they stay in the cache."""
 
 
-def _weighted_sums(g: Trace, weights: Term, rows: Term, weight_ranks: Term, row_ranks: Term) -> Term:
+def _weighted_sums(
+    g: Trace, weights: Term, rows: Term, weight_ranks: Term, row_ranks: Term
+) -> Term:
     """For ranks of shape `[n, k]`, the n sums of k weighted rows, as `[n, 1, c]`."""
     return g.MatMul(weights.take(weight_ranks.new_axis(1)), rows.take(row_ranks))
 
 
-def _with_constant_ranks(
-    g: Trace, weights: Term, rows: Term, weight_ranks: Array, row_ranks: Array, targets: Array, count: int, c: int
-) -> Term:
-    """Cells with about as many points share a MatMul; a last Gather puts the sums in their places."""
-    order = np.argsort(targets, kind="stable")
-    cells, starts, lengths = np.unique(targets[order], return_index=True, return_counts=True)
+def _groups_of_cells(lengths: Array, c: int) -> Iterator[tuple[Array, int]]:
+    """Yield cells that have about as many points, and the length to which they are padded."""
+    # Round up to three significant bits: few distinct lengths, each less than a quarter too long.
     step = 2 ** np.maximum(np.log2(lengths).astype(int) - 2, 0)
-    padded = -(-lengths // step) * step  # by less than a quarter
-    sums, places, done = [rows.cut(0, 1).new_axis(0)], np.zeros(count, np.int32), 1
+    padded = (lengths + step - 1) // step * step
     for length in np.unique(padded):
         alike = np.flatnonzero(padded == length)
-        pieces = min(len(alike), -(-len(alike) * length * c // _GROUP_ELEMENTS))
+        pieces = min(len(alike), math.ceil(len(alike) * length * c / _GROUP_ELEMENTS))
         for group in np.array_split(alike, pieces):
-            real = np.arange(length) < lengths[group, None]
-            points = order[np.where(real, starts[group, None] + np.arange(length), 0)]
-            ranks = (g.term(np.where(real, r[points] + 1, 0).astype(np.int32)) for r in (weight_ranks, row_ranks))
-            sums.append(_weighted_sums(g, weights, rows, *ranks))
-            places[cells[group]] = done + np.arange(len(group))
-            done += len(group)
-    return g.Concat(*sums, axis=0).take(places)
+            yield group, length
+
+
+def _with_constant_ranks(
+    g: Trace,
+    weights: Term,
+    rows: Term,
+    weight_ranks: Array,
+    row_ranks: Array,
+    targets: Array,
+    count: int,
+    c: int,
+) -> Term:
+    """Cells with about as many points share a MatMul, and a Gather puts the sums in place."""
+    order = np.argsort(targets, kind="stable")
+    cells, starts, lengths = np.unique(targets[order], return_index=True, return_counts=True)
+    sums = [rows.cut(0, 1).new_axis(0)]  # sum 0 is zero, and serves the cells without points
+    sum_of_cell = np.zeros(count, np.int32)
+    sum_count = 1
+    for group, length in _groups_of_cells(lengths, c):
+        real = np.arange(length) < lengths[group, None]
+        points = order[np.where(real, starts[group, None] + np.arange(length), 0)]
+        group_weights = np.where(real, weight_ranks[points] + 1, 0).astype(np.int32)
+        group_rows = np.where(real, row_ranks[points] + 1, 0).astype(np.int32)
+        sums.append(_weighted_sums(g, weights, rows, g.term(group_weights), g.term(group_rows)))
+        sum_of_cell[cells[group]] = sum_count + np.arange(len(group))
+        sum_count += len(group)
+    return g.Concat(*sums, axis=0).take(sum_of_cell)
+
+
+def _blocks_of_runs(g: Trace, cells: Term) -> tuple[Term, Term]:
+    """Cut each run of equal `cells` into blocks. Returns each block's start, and its run's end."""
+    previous = g.vector(-1, cells.cut(0, -1))
+    run_starts = g.where_true(~cells.equals(previous))
+    run_ends = g.vector(run_starts.cut(1), cells.size())
+    blocks_in_run = (run_ends - run_starts + (_BLOCK - 1)) / _BLOCK
+    run = g.segments(blocks_in_run, g.ReduceSum(blocks_in_run))
+    first_block = g.CumSum(blocks_in_run, 0, exclusive=1)
+    block_in_run = g.arange(run.size()) - first_block.take(run)
+    return run_starts.take(run) + block_in_run * _BLOCK, run_ends.take(run)
 
 
 def _with_any_ranks(
-    g: Trace, weights: Term, rows: Term, weight_ranks: Term, row_ranks: Term, targets: Term, count: Term
+    g: Trace,
+    weights: Term,
+    rows: Term,
+    weight_ranks: Term,
+    row_ranks: Term,
+    targets: Term,
+    count: Term,
 ) -> Term:
     """Sort the points by cell, sum each cell's points in blocks, and scatter only the blocks."""
-    # One more point, with the zero weight and row, keeps every tensor below from being empty.
+    # Point 0 is padding. It also keeps every tensor below from being empty.
     targets = g.vector(0, targets)
-    weight_ranks, row_ranks = g.vector(0, weight_ranks + 1), g.vector(0, row_ranks + 1)
+    weight_ranks = g.vector(0, weight_ranks + 1)
+    row_ranks = g.vector(0, row_ranks + 1)
     total = targets.size()
     cells, order = g.TopK(targets, total, largest=0, outputs=2)
-    firsts = g.NonZero(~cells.equals(g.vector(-1, cells.cut(0, -1)))).reshape(-1)
-    blocks = (g.vector(firsts.cut(1), total) - firsts + (_BLOCK - 1)) / _BLOCK
-    run = g.segments(blocks, g.ReduceSum(blocks))
-    starts = (firsts - g.CumSum(blocks, 0, exclusive=1) * _BLOCK).take(run) + g.arange(run.size()) * _BLOCK
+
+    starts, ends = _blocks_of_runs(g, cells)
     positions = starts.new_axis(1) + np.arange(_BLOCK)
-    real = positions < g.vector(firsts.cut(1), total).take(run).new_axis(1)
+    real = positions < ends.new_axis(1)
     points = g.vector(order, 0).take(g.Where(real, positions, total))
-    sums = g.Squeeze(_weighted_sums(g, weights, rows, weight_ranks.take(points), row_ranks.take(points)), [1])
+    sums = _weighted_sums(g, weights, rows, weight_ranks.take(points), row_ranks.take(points))
+    sums = g.Squeeze(sums, [1])
+
     places = g.Expand(cells.take(starts).new_axis(1), g.Shape(sums))
     return g.ScatterElements(g.full([count, rows.size(1)], 0.0), places, sums, reduction="add")
 
@@ -75,15 +118,19 @@ def scatter_rows(
     count: int | Term,
     c: int | None = None,
 ) -> Term:
-    """`out[targets[i]] += weights[weight_ranks[i]] * source[row_ranks[i]]` for a 2-D source; reshape the result."""
-    # Padding points at a zero weight and a zero row, so that it cannot spread an infinity.
+    """`out[targets[i]] += weights[weight_ranks[i]] * source[row_ranks[i]]`, for a 2-D source.
+
+    The result has `count` rows, or one if that is 0, and the caller must reshape it.
+    """
     weights = g.Concat([0.0], weights.reshape(-1), axis=0)
     rows = g.Concat(g.full([1, source.size(1)], 0.0), source, axis=0)
-    fixed = [ranks.constant for ranks in (weight_ranks, row_ranks, targets) if ranks.constant is not None]
+    all_ranks = (weight_ranks, row_ranks, targets)
+    fixed = [ranks.constant for ranks in all_ranks if ranks.constant is not None]
     if len(fixed) == 3 and isinstance(count, int) and c:
         return _with_constant_ranks(g, weights, rows, fixed[0], fixed[1], fixed[2], count, c)
-    weight_ranks, row_ranks, targets = map(g.unwrapped, (weight_ranks, row_ranks, targets))
-    return _with_any_ranks(g, weights, rows, weight_ranks, row_ranks, targets, g.Max(g.vector(count), [1]))
+    weight_ranks, row_ranks, targets = map(g.unwrapped, all_ranks)
+    rows_out = g.Max(g.vector(count), [1])
+    return _with_any_ranks(g, weights, rows, weight_ranks, row_ranks, targets, rows_out)
 
 
 def build(
@@ -101,7 +148,7 @@ def build(
     c: int,
     with_depth: int = 0,
 ) -> list[Term]:
-    if depth is None:
+    if depth is None:  # the same as a depth of one, with each point reading its own row
         depth = g.term([1.0])
         if ranks_bev.constant is None:
             ranks_feat = g.arange(ranks_bev.size())
@@ -109,5 +156,6 @@ def build(
         else:
             ranks_feat = g.term(np.arange(len(ranks_bev.constant)))
             ranks_depth = g.term(np.zeros_like(ranks_bev.constant))
-    sums = scatter_rows(g, depth, feat.reshape(-1, c), ranks_depth, ranks_feat, ranks_bev, b * d * h * w, c)
+    rows = feat.reshape(-1, c)
+    sums = scatter_rows(g, depth, rows, ranks_depth, ranks_feat, ranks_bev, b * d * h * w, c)
     return [sums.reshape(b, d, h, w, c)]

@@ -1,27 +1,34 @@
 from __future__ import annotations
 
-from onnx_bev._checks import indexes
-from onnx_bev._shapes import Sizes, known, product
-from onnx_bev._spec import F32, I32, Attribute, Operator, Tensor, positive
+from onnx_bev._opdef import BOOL, F32, I32, Attribute, Operator, Sizes, TensorSpec, positive
+from onnx_bev._opdef.checks import indexes
+from onnx_bev._opdef.shapes import known, product
 
 GRID = ("b", "d", "h", "w", "c")
 _DEPTH_INPUTS = ("depth", "ranks_depth", "ranks_feat")
 
 
 def pooling_rule(sizes: Sizes) -> None:
+    """The three optional inputs come together, and without them `feat` has a row for each rank."""
     given = [name for name in _DEPTH_INPUTS if name in sizes.inputs]
     absent = [name for name in _DEPTH_INPUTS if name in sizes.absent]
     with_depth = sizes["with_depth"]
     if given and absent:
-        sizes.problems.append(f"input {absent[0]!r} is missing: 'depth', 'ranks_depth' and 'ranks_feat' come together")
-    elif (with_depth == 0 and given) or (with_depth == 1 and absent):
-        state = "given" if given else "omitted"
-        sizes.problems.append(f"attribute 'with_depth' is {with_depth}, but input 'depth' is {state}")
-    feat = sizes.inputs.get("feat")
-    sizes["rows"] = rows = product(feat[:-1] if feat else None)
-    if not given and (absent or with_depth == 0) and known(rows, sizes["P"]) and rows != sizes["P"]:
         sizes.problems.append(
-            f"input 'feat' has {rows} rows, but without depth it needs one for each of {sizes['P']} ranks"
+            f"input {absent[0]!r} is missing: 'depth', 'ranks_depth' and 'ranks_feat' come together"
+        )
+    elif with_depth == 0 and given:
+        sizes.problems.append("attribute 'with_depth' is 0, but input 'depth' is given")
+    elif with_depth == 1 and absent:
+        sizes.problems.append("attribute 'with_depth' is 1, but input 'depth' is omitted")
+
+    feat = sizes.inputs.get("feat")
+    rows = sizes["rows"] = product(feat[:-1]) if feat else None
+    without_depth = not given and (absent or with_depth == 0)
+    if without_depth and known(rows, sizes["P"]) and rows != sizes["P"]:
+        sizes.problems.append(
+            f"input 'feat' has {rows} rows, "
+            f"but without depth it needs one for each of {sizes['P']} ranks"
         )
 
 
@@ -35,15 +42,21 @@ Read `depth` as flat, `feat` as `[-1, c]` and `out` as `[b*d*h*w, c]`, starting 
 are omitted, `feat` has P rows, and `out[ranks_bev[i]] += feat[i]`: BEVFusion's pooling and PointPillars'
 scatter. Ranks come in any order and may repeat. Each cell is summed in float32, in input order.""",
     inputs=(
-        Tensor("depth", F32, None, "Depth weights of any shape, usually `[B, N, D, H, W]`.", optional=True),
-        Tensor("feat", F32, ("...", "c"), "Features, usually `[B, N, H, W, c]`."),
-        Tensor("ranks_depth", I32, ("P",), "Each point's element of `depth`.", optional=True),
-        Tensor("ranks_feat", I32, ("P",), "Each point's row of `feat`.", optional=True),
-        Tensor("ranks_bev", I32, ("P",), "Each point's cell."),
+        TensorSpec(
+            "depth",
+            F32,
+            None,
+            "Depth weights of any shape, usually `[B, N, D, H, W]`.",
+            optional=True,
+        ),
+        TensorSpec("feat", F32, ("...", "c"), "Features, usually `[B, N, H, W, c]`."),
+        TensorSpec("ranks_depth", I32, ("P",), "Each point's element of `depth`.", optional=True),
+        TensorSpec("ranks_feat", I32, ("P",), "Each point's row of `feat`.", optional=True),
+        TensorSpec("ranks_bev", I32, ("P",), "Each point's cell."),
     ),
-    outputs=(Tensor("out", F32, GRID, "The grid."),),
+    outputs=(TensorSpec("out", F32, GRID, "The grid."),),
     attributes=(
-        Attribute("with_depth", bool, "Must agree with whether `depth` is given.", required=False),
+        Attribute("with_depth", BOOL, "Must agree with whether `depth` is given.", required=False),
         positive("b", "Batch size."),
         positive("d", "Cells along z."),
         positive("h", "Rows of the grid."),

@@ -1,8 +1,8 @@
 import numpy as np
 
+from onnx_bev._opdef import Case
 from onnx_bev._ops.bev_pool_v3.cases import CASES as _FORWARD
 from onnx_bev._ops.bev_pool_v3.spec import GRID
-from onnx_bev._spec import Case
 
 _rng = np.random.default_rng(0)
 

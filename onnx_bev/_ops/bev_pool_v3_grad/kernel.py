@@ -1,4 +1,7 @@
-"""The gradient of `feat` is pooling with cells and rows swapped; that of `depth` is a dot product a rank."""
+"""Pooling's gradients.
+
+That of `feat` is pooling with cells and rows swapped. That of `depth` is one dot product a rank.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,8 @@ import numpy as np
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.jit import kernel
 from onnx_bev._compute.simd import blocks, load, total
-from onnx_bev._ops.bev_pool_v3.kernel import owners, scatter_rows
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
+from onnx_bev._ops.bev_pool_v3.scatter import owners, scatter_rows
 
 
 @functools.cache
@@ -30,6 +33,7 @@ def _add_dots(width: int) -> Any:
         low: int,
         high: int,
     ) -> None:
+        """Add to the elements [low, high) of `grad_depth`."""
         for channel in range(first_channel, last_channel, width):
             for i in range(np.uint64(len(ranks_depth))):
                 if low <= ranks_depth[i] < high:
@@ -38,6 +42,18 @@ def _add_dots(width: int) -> Any:
                     grad_depth[np.uint32(ranks_depth[i])] += total(cell * row)
 
     return add_dots
+
+
+def _gather_cells(ctx: Context, grad_out: Array, ranks_bev: Array, grad_feat: Array) -> None:
+    """Without depth, a row's gradient is that of its cell."""
+    c = grad_feat.shape[-1]
+    cells, rows = grad_out.reshape(-1, c), grad_feat.reshape(-1, c)
+
+    def gather(start: int, stop: int) -> None:
+        # The ranks are in range. But in its default mode, `take` writes to a copy of `out` first.
+        cells.take(ranks_bev[start:stop], axis=0, out=rows[start:stop], mode="clip")
+
+    ctx.split(len(rows), rows.size / 4, gather)
 
 
 def run(
@@ -50,18 +66,13 @@ def run(
     ranks_bev: Array,
     **_: int,
 ) -> tuple[Array | None, Array]:
-    c = feat.shape[-1]
     grad_feat = ctx.buffer("grad_feat", feat.shape)
     if depth is None:
-        cells, rows = grad_out.reshape(-1, c), grad_feat.reshape(-1, c)
-
-        def gather(start: int, stop: int) -> None:  # "clip" only spares NumPy a copy; ranks are checked
-            cells.take(ranks_bev[start:stop], axis=0, out=rows[start:stop], mode="clip")
-
-        ctx.split(len(rows), rows.size / 4, gather)
+        _gather_cells(ctx, grad_out, ranks_bev, grad_feat)
         return None, grad_feat
-
     scatter_rows(ctx, depth, grad_out, ranks_depth, ranks_bev, ranks_feat, grad_feat)
+
+    c = feat.shape[-1]
     grad_depth = ctx.buffer("grad_depth", depth.shape)
     flat = grad_depth.ravel()
     bounds = owners(ctx, ranks_depth, flat.size, len(ranks_bev) * (2 + c / 12))

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 
 @np.errstate(all="ignore")
@@ -21,6 +21,12 @@ def run(
     grad_depth, grad_feat = np.zeros(depth.size), np.zeros(rows.shape)
     for channel in range(rows.shape[1]):
         grad = cells[ranks_bev, channel].astype(float)
-        grad_depth += np.bincount(ranks_depth, grad * rows[ranks_feat, channel], minlength=depth.size)
-        grad_feat[:, channel] = np.bincount(ranks_feat, grad * depth.ravel()[ranks_depth], minlength=len(rows))
-    return grad_depth.reshape(depth.shape).astype(np.float32), grad_feat.reshape(feat.shape).astype(np.float32)
+        grad_depth += np.bincount(
+            ranks_depth, grad * rows[ranks_feat, channel], minlength=depth.size
+        )
+        grad_feat[:, channel] = np.bincount(
+            ranks_feat, grad * depth.ravel()[ranks_depth], minlength=len(rows)
+        )
+    return grad_depth.reshape(depth.shape).astype(np.float32), grad_feat.reshape(feat.shape).astype(
+        np.float32
+    )

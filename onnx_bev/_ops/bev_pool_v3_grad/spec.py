@@ -1,8 +1,7 @@
 from __future__ import annotations
 
+from onnx_bev._opdef import F32, Operator, Sizes, TensorSpec
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3, GRID, pooling_rule
-from onnx_bev._shapes import Sizes
-from onnx_bev._spec import F32, Operator, Tensor
 
 
 def _rule(sizes: Sizes) -> None:
@@ -17,10 +16,12 @@ BEV_POOL_V3_GRAD = Operator(
     "BEVPoolV3Grad",
     __package__,
     "The exact gradients of BEVPoolV3, accumulated over repeated ranks.",
-    inputs=(Tensor("grad_out", F32, GRID, "The gradient of the grid."), *BEV_POOL_V3.inputs),
+    inputs=(TensorSpec("grad_out", F32, GRID, "The gradient of the grid."), *BEV_POOL_V3.inputs),
     outputs=(
-        Tensor("grad_depth", F32, None, "Shaped like `depth`; omitted without it.", optional=True),
-        Tensor("grad_feat", F32, None, "Shaped like `feat`."),
+        TensorSpec(
+            "grad_depth", F32, None, "Shaped like `depth`; omitted without it.", optional=True
+        ),
+        TensorSpec("grad_feat", F32, None, "Shaped like `feat`."),
     ),
     attributes=BEV_POOL_V3.attributes[:1],
     rule=_rule,

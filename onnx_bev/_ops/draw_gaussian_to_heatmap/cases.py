@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -31,7 +31,11 @@ CASES = (
     _SMALL.but("huge_radius", center_int=[[-(2**31) + 2, 0], [2**30, 0]], radius=[2**31 - 1, 0]),
     _SMALL.but("skipped_boxes_may_be_wrong", cur_class_id=[0, 9], radius=[-1, -1]),
     _SMALL.but("no_boxes", center_int=np.zeros((2, 0), "i4"), radius=[]),
-    _SMALL.but("class_too_high", "'cur_class_id' has 2 at [0], but ids run from 1 to 1", cur_class_id=[2, 1]),
+    _SMALL.but(
+        "class_too_high",
+        "'cur_class_id' has 2 at [0], but ids run from 1 to 1",
+        cur_class_id=[2, 1],
+    ),
     _SMALL.but("negative_radius", "'radius' has -3 at [0]", radius=[-3, 1]),
     _SMALL.but("short_mask", "'mask' has shape [1]", mask=[1]),
 )

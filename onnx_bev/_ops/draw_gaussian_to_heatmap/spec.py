@@ -1,9 +1,8 @@
 from __future__ import annotations
 
-from onnx_bev._checks import first
+from onnx_bev._opdef import F32, I32, U8, Array, Check, Operator, Sizes, TensorSpec, positive
+from onnx_bev._opdef.checks import first
 from onnx_bev._ops.gaussian.spec import MAP_SIZE
-from onnx_bev._shapes import Sizes
-from onnx_bev._spec import F32, I32, U8, Array, Check, Operator, Tensor, positive
 
 
 def _rule(sizes: Sizes) -> None:
@@ -30,12 +29,25 @@ A box is skipped if its mask is 0 or its class id is below 1. For the others, an
 a negative radius is an error. At offsets `i`, `j` of at most `radius` from the centre, clipped to the map,
 the plane keeps the greater of its value and `exp(-(i*i + j*j) / (2*s*s))`, with `s = (2*radius + 1) / 6`.""",
     inputs=(
-        Tensor("mask", U8, ("masks",), "0 skips a box. At least n long."),
-        Tensor("cur_class_id", I32, ("ids",), "Class ids, from 1. At least n long."),
-        Tensor("center_int", I32, (2, "n"), "Cells, as x then y.", hint="centres are planar, so transpose them"),
-        Tensor("radius", I32, ("n",), "Radii in cells."),
+        TensorSpec("mask", U8, ("masks",), "0 skips a box. At least n long."),
+        TensorSpec("cur_class_id", I32, ("ids",), "Class ids, from 1. At least n long."),
+        TensorSpec(
+            "center_int",
+            I32,
+            (2, "n"),
+            "Cells, as x then y.",
+            hint="centres are planar, so transpose them",
+        ),
+        TensorSpec("radius", I32, ("n",), "Radii in cells."),
     ),
-    outputs=(Tensor("heatmap", F32, ("num_classes", "feature_map_size_y", "feature_map_size_x"), "The planes."),),
+    outputs=(
+        TensorSpec(
+            "heatmap",
+            F32,
+            ("num_classes", "feature_map_size_y", "feature_map_size_x"),
+            "The planes.",
+        ),
+    ),
     attributes=(positive("num_classes", "Planes."), *MAP_SIZE),
     rule=_rule,
     checks=(Check(("mask", "cur_class_id", "radius"), _check_boxes),),

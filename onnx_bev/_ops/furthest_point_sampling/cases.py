@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -22,5 +22,9 @@ CASES = (
     _SMALL.but("no_points", "no point to start from", point_xyz=np.zeros((1, 3, 0), "f4")),
     _SMALL.but("not_planar", "points are planar", point_xyz=np.zeros((1, 4, 3), "f4")),
     _SMALL.but("not_finite", "'point_xyz' has inf at [0, 1, 0]", point_xyz=[[[0], [np.inf], [0]]]),
-    _SMALL.but("negative_distance", "'nearest_temp' has -1.0 at [0, 2]", nearest_temp=np.array([[1, 1, -1, 1]], "f4")),
+    _SMALL.but(
+        "negative_distance",
+        "'nearest_temp' has -1.0 at [0, 2]",
+        nearest_temp=np.array([[1, 1, -1, 1]], "f4"),
+    ),
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._tracing import Term, Trace
+from onnx_bev._tracing import Carried, Stacked, Term, Trace
 
 
 def build(g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int) -> list[Term]:
@@ -15,7 +15,9 @@ def build(g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: i
         nearest = g.Min(nearest, (dx * dx + dy * dy) + dz * dz)
         return [g.ArgMax(nearest, axis=1), nearest, taken]
 
-    first = g.full([point_xyz.size(), 1], 0)
-    nearest = nearest_temp or g.full([g.Shape(planes[0])], 1e10)
-    *_, index = g.loop(num_points, body, [(first, np.int64, 2), (nearest, np.float32, 2)], [(np.int64, 2)])
-    return [g.Transpose(index.reshape(num_points, point_xyz.size())).to(np.int32)]
+    batch = point_xyz.size()
+    if nearest_temp is None:
+        nearest_temp = g.full([g.Shape(planes[0])], 1e10)
+    carried = [Carried(g.full([batch, 1], 0), np.int64, 2), Carried(nearest_temp, np.float32, 2)]
+    *_, index = g.loop(num_points, body, carried, [Stacked(np.int64, 2)])
+    return [g.Transpose(index.reshape(num_points, batch)).to(np.int32)]

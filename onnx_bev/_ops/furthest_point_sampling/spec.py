@@ -1,13 +1,16 @@
 from __future__ import annotations
 
-from onnx_bev._checks import finite, first
-from onnx_bev._shapes import Sizes
-from onnx_bev._spec import FLOATS, I32, Array, Check, Operator, Tensor, Types, positive
+from onnx_bev._opdef import FLOATS, I32, Array, Check, Operator, Sizes, TensorSpec, Types, positive
+from onnx_bev._opdef.checks import finite, first
 
 
 def _check_distances(sizes: Sizes, distances: Array) -> str | None:
     good = distances >= 0
-    return None if good.all() else f"{first('nearest_temp', distances, ~good)}, which is no squared distance"
+    return (
+        None
+        if good.all()
+        else f"{first('nearest_temp', distances, ~good)}, which is no squared distance"
+    )
 
 
 FURTHEST_POINT_SAMPLING = Operator(
@@ -19,8 +22,14 @@ Starts at point 0, then repeatedly takes the point whose least squared distance 
 `(dx*dx + dy*dy) + dz*dz`, is greatest; the lowest index wins a tie. `num_points` may exceed N.
 N = 0, a coordinate that is not finite, and a negative or NaN starting distance are errors.""",
     inputs=(
-        Tensor("point_xyz", FLOATS, ("B", 3, "N"), "Points, planar.", hint="points are planar, so transpose them"),
-        Tensor(
+        TensorSpec(
+            "point_xyz",
+            FLOATS,
+            ("B", 3, "N"),
+            "Points, planar.",
+            hint="points are planar, so transpose them",
+        ),
+        TensorSpec(
             "nearest_temp",
             Types("D", FLOATS.dtypes),
             ("B", "N"),
@@ -28,7 +37,7 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
             optional=True,
         ),
     ),
-    outputs=(Tensor("index", I32, ("B", "num_points"), "The points taken, in order."),),
+    outputs=(TensorSpec("index", I32, ("B", "num_points"), "The points taken, in order."),),
     attributes=(positive("num_points", "Points to take."),),
     rule=lambda sizes: sizes.at_least("point_xyz", "N", 1, "there is no point to start from"),
     checks=(finite("point_xyz"), Check(("nearest_temp",), _check_distances)),

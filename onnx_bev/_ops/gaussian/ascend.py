@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 from onnx_bev import tiling
-from onnx_bev._npu import WORKSPACE, Plan, fields
+from onnx_bev._opdef.npu import NpuNode, describe_tiling, describe_workspace
 
 
-def describe(plan: Plan) -> str:
-    split = tiling.gaussian(plan.size("N"), plan.size("K"), plan.size("num_max_objs"), plan.cores, plan.ub_bytes)
-    return f"{fields(split)}; {WORKSPACE}"
+def describe(node: NpuNode) -> str:
+    boxes, rows, most_boxes = node.size("N"), node.size("K"), node.size("num_max_objs")
+    split = tiling.gaussian(boxes, rows, most_boxes, node.cores, node.ub_bytes)
+    return f"{describe_tiling(split)}; {describe_workspace(split)}"

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 
 def _truncate(values: Array) -> tuple[Array, Array]:
@@ -32,7 +32,12 @@ def run(gt_boxes: Array, **attrs: Any) -> tuple[Array, ...]:
     roots = [(b + np.sqrt(b * b - four * a * c)) / two for a, b, c in quadratics]
     center_int, center_fits = _truncate(center)
     radius, radius_fits = _truncate(np.min(roots, axis=0))
-    valid = (center_fits & (center_int >= 0) & (center_int < size)).all(axis=0) & radius_fits & (u > 0) & (v > 0)
+    valid = (
+        (center_fits & (center_int >= 0) & (center_int < size)).all(axis=0)
+        & radius_fits
+        & (u > 0)
+        & (v > 0)
+    )
 
     angle = [np.sin(boxes[6]), np.cos(boxes[6])]
     targets = np.vstack(

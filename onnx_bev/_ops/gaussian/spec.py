@@ -1,7 +1,20 @@
 from __future__ import annotations
 
-from onnx_bev._shapes import Sizes, least, plus, product
-from onnx_bev._spec import F32, I32, MAX_ELEMENTS, U8, Attribute, Operator, Tensor, positive
+from onnx_bev._opdef import (
+    BOOL,
+    F32,
+    FLOAT,
+    I32,
+    INT,
+    MAX_ELEMENTS,
+    U8,
+    Attribute,
+    Operator,
+    Sizes,
+    TensorSpec,
+    positive,
+)
+from onnx_bev._opdef.shapes import least, plus, product
 
 MAP_SIZE = (
     positive("feature_map_size_x", "Columns of the map."),
@@ -14,7 +27,9 @@ def _rule(sizes: Sizes) -> None:
     sizes["n"] = least(sizes["N"], sizes["num_max_objs"])
     sizes["K+1"] = plus(sizes["K"], 1)
     if (product(sizes.fill(("feature_map_size_x", "feature_map_size_y"))) or 0) > MAX_ELEMENTS:
-        sizes.problems.append("the feature map exceeds 2^31 cells, so output 'ind' cannot number them")
+        sizes.problems.append(
+            "the feature map exceeds 2^31 cells, so output 'ind' cannot number them"
+        )
 
 
 GAUSSIAN = Operator(
@@ -34,26 +49,39 @@ Only the first `n = min(N, num_max_objs)` boxes count. With `o = gaussian_overla
   the centre's offsets within its cell, z, the three sizes, the yaw's sine and cosine, and the extras.
 - Invalid boxes and the padding have zeros in `mask`, `ind` and `ret_boxes`. `center_int` and `radius` are
   given for invalid boxes too.""",
-    inputs=(Tensor("gt_boxes", F32, ("K", "N"), "Planar: x, y, z, dx, dy, dz, yaw, then extras (K >= 7)."),),
+    inputs=(
+        TensorSpec(
+            "gt_boxes", F32, ("K", "N"), "Planar: x, y, z, dx, dy, dz, yaw, then extras (K >= 7)."
+        ),
+    ),
     outputs=(
-        Tensor("center_int", I32, (2, "n"), "Each centre's cell, as x then y."),
-        Tensor("radius", I32, ("n",), "Each box's radius in cells."),
-        Tensor("mask", U8, ("num_max_objs",), "1 for a valid box."),
-        Tensor("ind", I32, ("num_max_objs",), "`y * feature_map_size_x + x` of the centre's cell."),
-        Tensor("ret_boxes", F32, ("K+1", "num_max_objs"), "Regression targets."),
+        TensorSpec("center_int", I32, (2, "n"), "Each centre's cell, as x then y."),
+        TensorSpec("radius", I32, ("n",), "Each box's radius in cells."),
+        TensorSpec("mask", U8, ("num_max_objs",), "1 for a valid box."),
+        TensorSpec(
+            "ind", I32, ("num_max_objs",), "`y * feature_map_size_x + x` of the centre's cell."
+        ),
+        TensorSpec("ret_boxes", F32, ("K+1", "num_max_objs"), "Regression targets."),
     ),
     attributes=(
         positive("feature_map_stride", "Voxels per cell of the map."),
-        Attribute("gaussian_overlap", float, "Overlap that sets the radius.", low=0, high=1, exclusive=True),
-        Attribute("min_radius", int, "Least radius.", low=0),
+        Attribute(
+            "gaussian_overlap",
+            FLOAT,
+            "Overlap that sets the radius.",
+            low=0,
+            high=1,
+            exclusive=True,
+        ),
+        Attribute("min_radius", INT, "Least radius.", low=0),
         positive("num_max_objs", "Boxes to keep, and the padded length."),
-        Attribute("voxel_size_x", float, "Voxel size along x.", low=0, exclusive=True),
-        Attribute("voxel_size_y", float, "Voxel size along y.", low=0, exclusive=True),
-        Attribute("pc_range_x", float, "Least x of the map."),
-        Attribute("pc_range_y", float, "Least y of the map."),
+        Attribute("voxel_size_x", FLOAT, "Voxel size along x.", low=0, exclusive=True),
+        Attribute("voxel_size_y", FLOAT, "Voxel size along y.", low=0, exclusive=True),
+        Attribute("pc_range_x", FLOAT, "Least x of the map."),
+        Attribute("pc_range_y", FLOAT, "Least y of the map."),
         *MAP_SIZE,
-        Attribute("norm_bbox", bool, "Store the logarithms of the sizes."),
-        Attribute("flip_angle", bool, "Store the cosine before the sine."),
+        Attribute("norm_bbox", BOOL, "Store the logarithms of the sizes."),
+        Attribute("flip_angle", BOOL, "Store the cosine before the sine."),
     ),
     rule=_rule,
     upstream="""Ascend DrivingSDK's `Gaussian`. Here a centre that is not finite or does not fit int32 becomes 0,

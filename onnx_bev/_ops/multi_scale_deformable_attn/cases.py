@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -34,7 +34,13 @@ CASES = (
     _random("odd_channels", 2, 9),
     _random("no_queries", 0, 8),
     _SMALL.but("location_not_finite", sampling_locations=[[[[[[np.nan, 0.5], [0.5, 1e30]]]]]]),
-    _SMALL.but("levels_too_large", "adds up to 4 keys, but 'value' has 2", value_spatial_shapes=[[2, 2]]),
-    _SMALL.but("negative_level", "'value_spatial_shapes' has -1 at [0, 0]", value_spatial_shapes=[[-1, -2]]),
-    _SMALL.but("level_starts_late", "'value_level_start_index' has 1 at [0]", value_level_start_index=[1]),
+    _SMALL.but(
+        "levels_too_large", "adds up to 4 keys, but 'value' has 2", value_spatial_shapes=[[2, 2]]
+    ),
+    _SMALL.but(
+        "negative_level", "'value_spatial_shapes' has -1 at [0, 0]", value_spatial_shapes=[[-1, -2]]
+    ),
+    _SMALL.but(
+        "level_starts_late", "'value_level_start_index' has 1 at [0]", value_level_start_index=[1]
+    ),
 )

@@ -8,11 +8,32 @@ from typing import Any
 import numpy as np
 
 from onnx_bev._compute.context import Context
-from onnx_bev._compute.jit import kernel
+from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.simd import blocks, load, multiply_add, splat, store
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 _ONE = np.float32(1)
+
+
+@helper
+def _pixel(locations: Array, sample: int, h: int, w: int) -> tuple[float, float]:
+    """A sample's x and y in pixels. In float32 they would lose digits on a large level."""
+    x = np.float64(locations[np.uint64(2 * sample)]) * w - 0.5
+    y = np.float64(locations[np.uint64(2 * sample + 1)]) * h - 0.5
+    return x, y
+
+
+@helper
+def _touches_level(x: float, y: float, h: int, w: int) -> bool:
+    """Whether any of the four pixels around a sample exists. It is false for NaN."""
+    return (x >= -1) & (x < w) & (y >= -1) & (y < h)
+
+
+@helper
+def _split(position: float) -> tuple[Any, Any]:
+    """The pixel before a position, and the share of the pixel after it."""
+    before = np.floor(position)
+    return np.int64(before), np.float32(position - before)
 
 
 @functools.cache
@@ -30,56 +51,66 @@ def _attend(width: int) -> Any:
         start: int,
         stop: int,
     ) -> None:
-        """Compute (item, query) pairs [start, stop)."""
+        """Compute the queries [start, stop), which are counted through the whole batch."""
         _, keys, heads, c = value.shape
         _, queries, _, levels, points = weights.shape
-        flat_locations, flat_weights, step = locations.reshape(-1), weights.reshape(-1), heads * c
-        for pair in range(start, stop):
-            item = pair // queries
+        flat_locations, flat_weights = locations.reshape(-1), weights.reshape(-1)
+        key_size = heads * c
+
+        # numba inlines these two, which could not be helpers since they need the constant `width`.
+        def add_row(total: Any, at: int, column: int, w: Any, weight: Any, right: Any) -> Any:
+            """Add the pixel at offset `at` and the one to its right, where they exist."""
+            if column >= 0:
+                share = splat(weight * (_ONE - right), width)
+                total = multiply_add(share, load(value, at, width), total)
+            if column + 1 < w:
+                share = splat(weight * right, width)
+                total = multiply_add(share, load(value, at + key_size, width), total)
+            return total
+
+        def sum_samples(first_sample: int, first_value: int) -> Any:
+            """One head of one query. Two sums halve the chain of additions that must wait."""
+            upper = lower = splat(0.0, width)
+            for level in range(levels):
+                h, w = np.int64(shapes[level, 0]), np.int64(shapes[level, 1])
+                origin = first_value + starts[level] * key_size
+                first = first_sample + level * points
+                for sample in range(first, first + points):
+                    x, y = _pixel(flat_locations, sample, h, w)
+                    if not _touches_level(x, y, h, w):
+                        continue
+                    column, right = _split(x)
+                    row, below = _split(y)
+                    weight = flat_weights[np.uint64(sample)]
+                    at = origin + (row * w + column) * key_size
+                    if row >= 0:
+                        upper = add_row(upper, at, column, w, (_ONE - below) * weight, right)
+                    if row + 1 < h:
+                        lower = add_row(lower, at + w * key_size, column, w, below * weight, right)
+            return upper + lower
+
+        for query in range(start, stop):
+            first_key = query // queries * keys
             for head in range(heads):
+                first_sample = (query * heads + head) * levels * points
                 for channel in range(first_channel, last_channel, width):
-                    upper = lower = splat(0.0, width)  # two sums halve the chain of dependent additions
-                    for level in range(levels):
-                        h, w = np.int64(shapes[level, 0]), np.int64(shapes[level, 1])
-                        origin = (item * keys + starts[level]) * step + head * c + channel
-                        first = ((pair * heads + head) * levels + level) * points
-                        for sample in range(first, first + points):
-                            x = np.float64(flat_locations[np.uint64(2 * sample)]) * w - 0.5
-                            y = np.float64(flat_locations[np.uint64(2 * sample + 1)]) * h - 0.5
-                            if not ((x >= -1) & (x < w) & (y >= -1) & (y < h)):
-                                continue
-                            x0, y0 = np.floor(x), np.floor(y)
-                            column, row = np.int64(x0), np.int64(y0)
-                            right, weight = np.float32(x - x0), flat_weights[np.uint64(sample)]
-                            left, bottom = _ONE - right, np.float32(y - y0)
-                            top, bottom = (_ONE - bottom) * weight, bottom * weight
-                            at = origin + (row * w + column) * step
-                            has_left, has_right = column >= 0, column + 1 < w
-                            if row >= 0:
-                                if has_left:
-                                    upper = multiply_add(splat(top * left, width), load(value, at, width), upper)
-                                if has_right:
-                                    upper = multiply_add(
-                                        splat(top * right, width), load(value, at + step, width), upper
-                                    )
-                            if row + 1 < h:
-                                at += w * step
-                                if has_left:
-                                    lower = multiply_add(splat(bottom * left, width), load(value, at, width), lower)
-                                if has_right:
-                                    lower = multiply_add(
-                                        splat(bottom * right, width), load(value, at + step, width), lower
-                                    )
-                    store(out, pair * step + head * c + channel, upper + lower)
+                    offset = head * c + channel
+                    total = sum_samples(first_sample, first_key * key_size + offset)
+                    store(out, query * key_size + offset, total)
 
     return attend
 
 
-def run(ctx: Context, value: Array, shapes: Array, starts: Array, locations: Array, weights: Array) -> tuple[Array]:
+def run(
+    ctx: Context, value: Array, shapes: Array, starts: Array, locations: Array, weights: Array
+) -> tuple[Array]:
     batch, _, heads, c = value.shape
     queries = weights.shape[1]
     out = ctx.buffer("output", (batch, queries, heads * c))
-    for width, start, stop in blocks(c) if out.size else ():
-        cost = weights.size * (5 + (stop - start) / 8)
-        ctx.split(batch * queries, cost, _attend(width), value, shapes, starts, locations, weights, out, start, stop)
+    if not out.size:
+        return (out,)
+    args = (value, shapes, starts, locations, weights, out)
+    for width, start, stop in blocks(c):
+        nanoseconds = weights.size * (5 + (stop - start) / 8)
+        ctx.split(batch * queries, nanoseconds, _attend(width), *args, start, stop)
     return (out,)

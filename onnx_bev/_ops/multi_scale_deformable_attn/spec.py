@@ -2,9 +2,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._checks import first
-from onnx_bev._shapes import Sizes, known, product
-from onnx_bev._spec import F32, I32, Array, Check, Operator, Tensor
+from onnx_bev._opdef import F32, I32, Array, Check, Operator, Sizes, TensorSpec
+from onnx_bev._opdef.checks import first
+from onnx_bev._opdef.shapes import known, product
 
 
 def _rule(sizes: Sizes) -> None:
@@ -33,13 +33,22 @@ MULTI_SCALE_DEFORMABLE_ATTN = Operator(
 For each query and head, the output is the weighted sum, over levels and points, of the bilinear sample at
 `(x*w - 0.5, y*h - 0.5)`. A level is zero outside its edges, and at a location that is not finite.""",
     inputs=(
-        Tensor("value", F32, ("B", "K", "heads", "C"), "The levels, flattened and joined."),
-        Tensor("value_spatial_shapes", I32, ("L", 2), "Each level's h and w; their areas add up to K."),
-        Tensor("value_level_start_index", I32, ("L",), "Each level's first key."),
-        Tensor("sampling_locations", F32, ("B", "Q", "heads", "L", "P", 2), "x and y, from 0 to 1 across a level."),
-        Tensor("attention_weights", F32, ("B", "Q", "heads", "L", "P"), "Each sample's weight."),
+        TensorSpec("value", F32, ("B", "K", "heads", "C"), "The levels, flattened and joined."),
+        TensorSpec(
+            "value_spatial_shapes", I32, ("L", 2), "Each level's h and w; their areas add up to K."
+        ),
+        TensorSpec("value_level_start_index", I32, ("L",), "Each level's first key."),
+        TensorSpec(
+            "sampling_locations",
+            F32,
+            ("B", "Q", "heads", "L", "P", 2),
+            "x and y, from 0 to 1 across a level.",
+        ),
+        TensorSpec(
+            "attention_weights", F32, ("B", "Q", "heads", "L", "P"), "Each sample's weight."
+        ),
     ),
-    outputs=(Tensor("output", F32, ("B", "Q", "heads*C"), "The heads, side by side."),),
+    outputs=(TensorSpec("output", F32, ("B", "Q", "heads*C"), "The heads, side by side."),),
     rule=_rule,
     checks=(Check(("value_spatial_shapes", "value_level_start_index"), _check_levels),),
     upstream="""DrivingSDK's and MMCV's operator. TensorRT's `MultiScaleDeformableAttnTRT` also holds a softmax and

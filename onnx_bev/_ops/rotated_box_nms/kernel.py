@@ -1,122 +1,179 @@
-"""Rotated NMS. A k-d tree of bounding rectangles finds the few boxes that a kept one can overlap."""
+"""Rotated NMS. A k-d tree finds the few kept boxes that can suppress the next one.
+
+The tree's shape comes from all the centres, but a box counts toward its nodes' bounds only once it
+is kept. So a huge box that is dropped costs the other boxes nothing.
+"""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.jit import helper, kernel
-from onnx_bev._compute.kdtree import kd_order, leaf_count
-from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
-from onnx_bev._spec import Array
+from onnx_bev._compute.kdtree import kd_order, leaf_count, span
+from onnx_bev._compute.sorting import INDEX_BITS, sort_key
+from onnx_bev._opdef import Array
+from onnx_bev._ops.rotated_box_nms.overlap import COS, HALF_H, HALF_W, SIN, X, Y, area, iou
 
-_LEAF_SIZE = 16
-
-
-@helper
-def _under_edge(x0: float, y0: float, x1: float, y1: float, w: float, h: float) -> float:
-    """The integral of clip(y, -h, h) along an edge, over x in [-w, w]."""
-    start, end = min(max(x0, -w), w), min(max(x1, -w), w)
-    if start == end:
-        return 0.0
-    slope = (y1 - y0) / (x1 - x0)
-    first, last = y0 + slope * (start - x0), y0 + slope * (end - x0)
-    low, high = min(first, last), max(first, last)
-    bottom, top = min(max(low, -h), h), min(max(high, -h), h)
-    if bottom == top:
-        return (end - start) * top
-    inside = (top - bottom) * (top + bottom) / 2
-    return (end - start) * (inside + h * ((high - top) - (bottom - low))) / (high - low)
+_LEAF_SIZE = 32
+_DEEPEST = 64
+_ROUNDING_MARGIN = 1 - 1e-9
+_RIGHT, _TOP, _MINUS_LEFT, _MINUS_BOTTOM, _AREA = range(5)
+"""The columns of a row of bounds. Two are negated, so that a union is the maximum of each."""
 
 
-@helper
-def _iou(shapes: Array, a: int, b: int) -> float:
-    """In the frame of the smaller box, the shared area is a sum over the other's edges (Green's theorem)."""
-    if shapes[a, 2] * shapes[a, 3] > shapes[b, 2] * shapes[b, 3]:
-        a, b = b, a
-    w, h, cos, sin = shapes[a, 2], shapes[a, 3], shapes[a, 4], shapes[a, 5]
-    dx, dy = shapes[b, 0] - shapes[a, 0], shapes[b, 1] - shapes[a, 1]
-    x, y = dx * cos + dy * sin, dy * cos - dx * sin
-    turn_cos, turn_sin = shapes[b, 4] * cos + shapes[b, 5] * sin, shapes[b, 5] * cos - shapes[b, 4] * sin
-    ux, uy, vx, vy = shapes[b, 2] * turn_cos, shapes[b, 2] * turn_sin, -shapes[b, 3] * turn_sin, shapes[b, 3] * turn_cos
-    shared = 0.0
-    for _ in range(4):  # clockwise
-        shared += _under_edge(x - ux + vx, y - uy + vy, x + ux + vx, y + uy + vy, w, h)
-        ux, uy, vx, vy = -vx, -vy, ux, uy
-    smaller = 4 * w * h
-    shared = min(shared, smaller)
-    return shared / (smaller + 4 * shapes[b, 2] * shapes[b, 3] - shared) if shared > NEGLIGIBLE * smaller else 0.0
+class _Tree(NamedTuple):
+    """The kept boxes."""
+
+    bounds: Array
+    """For each node, the rectangle around its kept boxes, and the largest of their areas."""
+    members: Array
+    """A leaf's kept boxes are `members[starts[leaf] : ends[leaf]]`."""
+    starts: Array
+    ends: Array
+    leaf_of: Array
+    """The leaf in which each box belongs, kept or not."""
 
 
 @helper
-def _meet(rectangles: Array, a: int, b: int) -> bool:
+def _measure(boxes: Array, shapes: Array, bounds: Array) -> None:
+    """Fill in each box's shape, as `overlap` takes it, and its bounds."""
+    for box in range(len(boxes)):
+        x, y = np.float64(boxes[box, 0]), np.float64(boxes[box, 1])
+        half_w = max(np.float64(boxes[box, 3]) / 2, 0.0)
+        half_h = max(np.float64(boxes[box, 4]) / 2, 0.0)
+        yaw = np.float64(boxes[box, 6])
+        cos, sin = math.cos(yaw), math.sin(yaw)
+        shapes[box, X], shapes[box, Y] = x, y
+        shapes[box, HALF_W], shapes[box, HALF_H] = half_w, half_h
+        shapes[box, COS], shapes[box, SIN] = cos, sin
+
+        reach_x = half_w * abs(cos) + half_h * abs(sin)
+        reach_y = half_w * abs(sin) + half_h * abs(cos)
+        bounds[box, _RIGHT], bounds[box, _MINUS_LEFT] = x + reach_x, reach_x - x
+        bounds[box, _TOP], bounds[box, _MINUS_BOTTOM] = y + reach_y, reach_y - y
+        bounds[box, _AREA] = area(shapes, box)
+
+
+@helper
+def _assign_leaves(tree: _Tree, order: Array) -> None:
+    leaves = len(tree.starts)
+    for leaf in range(leaves):
+        low, high = span(len(order), leaf, leaves)
+        tree.starts[leaf] = tree.ends[leaf] = low
+        for i in range(low, high):
+            tree.leaf_of[np.uint64(order[i])] = leaf
+
+
+@helper
+def _may_suppress(others: Array, other: int, bounds: Array, box: int, least_area: float) -> bool:
+    """Whether row `other` of `others`, a node's or a box's, meets the box and is large enough."""
+    row, own = np.uint64(other), np.uint64(box)
     return (
-        (rectangles[a, 0] <= rectangles[b, 2])
-        & (rectangles[b, 0] <= rectangles[a, 2])
-        & (rectangles[a, 1] <= rectangles[b, 3])
-        & (rectangles[b, 1] <= rectangles[a, 3])
+        (others[row, _RIGHT] >= -bounds[own, _MINUS_LEFT])
+        & (others[row, _MINUS_LEFT] >= -bounds[own, _RIGHT])
+        & (others[row, _TOP] >= -bounds[own, _MINUS_BOTTOM])
+        & (others[row, _MINUS_BOTTOM] >= -bounds[own, _TOP])
+        & (others[row, _AREA] >= least_area)
     )
 
 
+@helper
+def _suppressed_in_leaf(
+    tree: _Tree, leaf: int, shapes: Array, bounds: Array, box: int, threshold: float
+) -> bool:
+    for i in range(tree.starts[leaf], tree.ends[leaf]):
+        other = tree.members[np.uint64(i)]
+        if _may_suppress(bounds, other, bounds, box, 0.0) and iou(shapes, other, box) > threshold:
+            return True
+    return False
+
+
+@helper
+def _is_suppressed(
+    tree: _Tree, shapes: Array, bounds: Array, box: int, threshold: float, stack: Array
+) -> bool:
+    leaves = len(tree.starts)
+    own_leaf = tree.leaf_of[box]
+    if _suppressed_in_leaf(tree, own_leaf, shapes, bounds, box, threshold):  # the likeliest place
+        return True
+    # An IoU is at most the smaller area over the larger. So a huge box need not visit small ones.
+    least_area = bounds[box, _AREA] * threshold * _ROUNDING_MARGIN
+    stack[0] = 1
+    depth = 1
+    while depth:
+        depth -= 1
+        node = stack[depth]
+        if not _may_suppress(tree.bounds, node, bounds, box, least_area):
+            continue
+        if node < leaves:
+            stack[depth], stack[depth + 1] = 2 * node, 2 * node + 1
+            depth += 2
+            continue
+        leaf = node - leaves
+        if leaf != own_leaf and _suppressed_in_leaf(tree, leaf, shapes, bounds, box, threshold):
+            return True
+    return False
+
+
+@helper
+def _insert(tree: _Tree, bounds: Array, box: int) -> None:
+    leaf = tree.leaf_of[box]
+    tree.members[tree.ends[leaf]] = box
+    tree.ends[leaf] += 1
+    node = len(tree.starts) + leaf
+    while node:
+        row = np.uint64(node)
+        for column in range(5):
+            tree.bounds[row, column] = max(tree.bounds[row, column], bounds[box, column])
+        node //= 2
+
+
 @kernel
-def _suppress(boxes: Array, centers: Array, leaves: int, threshold: float, pending: Array, kept: Array) -> None:
-    """Set `kept` for the survivors among `boxes`, which come best first. `pending` starts all true."""
+def _suppress(boxes: Array, centers: Array, leaves: int, threshold: float, kept: Array) -> None:
+    """Set `kept` for each of `boxes`, which come best first."""
     count = len(boxes)
+    shapes = np.empty((count, 6))
+    bounds = np.empty((count, 5))
+    _measure(boxes, shapes, bounds)
+
     order = np.empty(count, np.int64)
     kd_order(centers, leaves, order)
-    shapes = np.empty((count, 6))  # x, y, half sizes, cosine, sine
-    rectangles = np.empty((2 * leaves + count, 4))  # of the nodes, then of the boxes
-    for box in range(count):
-        x, y = np.float64(boxes[box, 0]), np.float64(boxes[box, 1])
-        w, h, yaw = np.float64(boxes[box, 3]) / 2, np.float64(boxes[box, 4]) / 2, np.float64(boxes[box, 6])
-        cos, sin = math.cos(yaw), math.sin(yaw)
-        shapes[box, 0], shapes[box, 1], shapes[box, 2], shapes[box, 3] = x, y, w, h
-        shapes[box, 4], shapes[box, 5] = cos, sin
-        reach_x, reach_y = w * abs(cos) + h * abs(sin), w * abs(sin) + h * abs(cos)
-        if w <= 0 or h <= 0:  # no area: it meets nothing
-            reach_x = reach_y = np.float64(-np.inf)
-        row = 2 * leaves + box
-        rectangles[row, 0], rectangles[row, 1] = x - reach_x, y - reach_y
-        rectangles[row, 2], rectangles[row, 3] = x + reach_x, y + reach_y
-    for node in range(2 * leaves - 1, 0, -1):
-        rectangles[node, 0] = rectangles[node, 1] = np.inf
-        rectangles[node, 2] = rectangles[node, 3] = -np.inf
-        leaf = node - leaves
-        low, high = (count * leaf // leaves, count * (leaf + 1) // leaves) if leaf >= 0 else (2 * node, 2 * node + 2)
-        for i in range(low, high):
-            row = 2 * leaves + order[i] if leaf >= 0 else i
-            for axis in range(2):
-                rectangles[node, axis] = min(rectangles[node, axis], rectangles[row, axis])
-                rectangles[node, 2 + axis] = max(rectangles[node, 2 + axis], rectangles[row, 2 + axis])
+    tree = _Tree(
+        np.full((2 * leaves, 5), -np.inf),
+        np.empty(count, np.int64),
+        np.empty(leaves, np.int64),
+        np.empty(leaves, np.int64),
+        np.empty(count, np.int64),
+    )
+    _assign_leaves(tree, order)
 
-    stack = np.empty(64, np.int64)
+    stack = np.empty(_DEEPEST, np.int64)
     for box in range(count):
-        kept[box], pending[box] = pending[box], False
-        stack[0], depth = 1, 1 if kept[box] else 0
-        while depth:
-            depth -= 1
-            node = stack[depth]
-            if not _meet(rectangles, node, 2 * leaves + box):
-                continue
-            if node < leaves:
-                stack[depth], stack[depth + 1] = 2 * node, 2 * node + 1
-                depth += 2
-                continue
-            for i in range(count * (node - leaves) // leaves, count * (node - leaves + 1) // leaves):
-                other = order[i]
-                if pending[other] & _meet(rectangles, 2 * leaves + box, 2 * leaves + other):
-                    pending[other] = not _iou(shapes, box, other) > threshold
+        if bounds[box, _AREA] == 0:  # it overlaps nothing
+            kept[box] = True
+            continue
+        kept[box] = not _is_suppressed(tree, shapes, bounds, box, threshold, stack)
+        if kept[box]:
+            _insert(tree, bounds, box)
+
+
+def _best_first(scores: Array) -> Array:
+    """A stable argsort by falling score. NumPy sorts plain integers with SIMD, but not stably."""
+    negated = np.float32(0) - scores  # unlike `-scores`, this turns both zeros into 0.0
+    keys = sort_key(negated.view(np.int32).astype(np.int64), np.arange(len(scores)))
+    return np.sort(keys) & INDEX_BITS
 
 
 def run(ctx: Context, boxes: Array, scores: Array, *, iou_threshold: float) -> tuple[Array]:
-    # Integers that sort like (-score, index): NumPy sorts those with SIMD, but has no such stable sort.
-    bits = (np.float32(0) - scores).view(np.int32).astype(np.int64)
-    ranking = np.sort((bits ^ (bits >> 31 & 0x7FFFFFFF)) << 32 | np.arange(len(scores))) & 0xFFFFFFFF
+    ranking = _best_first(scores)
     if iou_threshold == 1:  # no IoU is above 1, and piled-up boxes would cost a test for every pair
         return (ranking,)
-    ranked, kept = boxes.take(ranking, axis=0), np.empty(len(boxes), bool)
+    ranked = boxes.take(ranking, axis=0)
     centers = np.ascontiguousarray(ranked[:, :2].T)
-    _suppress(ranked, centers, leaf_count(len(boxes), _LEAF_SIZE), iou_threshold, np.ones(len(boxes), bool), kept)
+    kept = np.empty(len(boxes), bool)
+    _suppress(ranked, centers, leaf_count(len(boxes), _LEAF_SIZE), iou_threshold, kept)
     return (ranking[kept],)

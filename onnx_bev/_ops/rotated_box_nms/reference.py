@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._opdef import Array
 from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
-from onnx_bev._spec import Array
 
 
 def _edges(polygon: list[complex]) -> list[tuple[complex, complex]]:
@@ -13,7 +13,9 @@ def _edges(polygon: list[complex]) -> list[tuple[complex, complex]]:
 def _corners(box: Array, origin: Array) -> list[complex]:
     x, y, _, dx, dy, _, yaw = box
     center, turn = complex(x - origin[0], y - origin[1]), np.exp(1j * yaw)
-    return [center + turn * complex(i * dx, j * dy) / 2 for i, j in ((1, 1), (-1, 1), (-1, -1), (1, -1))]
+    return [
+        center + turn * complex(i * dx, j * dy) / 2 for i, j in ((1, 1), (-1, 1), (-1, -1), (1, -1))
+    ]
 
 
 def _iou(a: Array, b: Array) -> float:
@@ -24,7 +26,9 @@ def _iou(a: Array, b: Array) -> float:
     for start, end in _edges(_corners(a, a)):
         clipped = []
         for p, q in _edges(polygon):
-            left_p, left_q = (((end - start).conjugate() * (point - start)).imag for point in (p, q))
+            left_p, left_q = (
+                ((end - start).conjugate() * (point - start)).imag for point in (p, q)
+            )
             if left_p >= 0:
                 clipped.append(p)
             if left_p * left_q < 0:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from onnx_bev._checks import finite
-from onnx_bev._spec import F32, I64, Attribute, Operator, Tensor
+from onnx_bev._opdef import F32, FLOAT, I64, Attribute, Operator, TensorSpec
+from onnx_bev._opdef.checks import finite
 
 NEGLIGIBLE = 1e-12
 """An intersection below this share of the smaller box is rounding noise: the boxes only touch."""
@@ -15,11 +15,16 @@ Visits boxes by falling score, the lowest index first on a tie, and drops a box 
 above the threshold. IoU is computed in float64. Identical boxes have IoU 1. Boxes that only touch, or whose
 dx or dy is not positive, have IoU 0. A value that is not finite is an error.""",
     inputs=(
-        Tensor("boxes", F32, ("N", 7), "x, y, z, dx, dy, dz, and yaw counter-clockwise."),
-        Tensor("scores", F32, ("N",), "Higher is better."),
+        TensorSpec("boxes", F32, ("N", 7), "x, y, z, dx, dy, dz, and yaw counter-clockwise."),
+        TensorSpec("scores", F32, ("N",), "Higher is better."),
     ),
-    outputs=(Tensor("keep", I64, ("kept",), "The kept boxes, best first."),),
-    attributes=(Attribute("iou_threshold", float, "The greatest IoU that two kept boxes may have.", low=0, high=1),),
+    outputs=(TensorSpec("keep", I64, ("kept",), "The kept boxes, best first."),),
+    attributes=(
+        Attribute(
+            "iou_threshold", FLOAT, "The greatest IoU that two kept boxes may have.", low=0, high=1
+        ),
+    ),
+    data_sizes=("kept",),
     checks=(finite("boxes"), finite("scores")),
     upstream="The schema is ours, after MMCV's `nms3d`.",
 )

@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -40,12 +40,24 @@ CASES = (
         xyz=[[np.nan, np.inf, 1e30, 0], [0] * 4, [0] * 4],
         center_xyz=[[np.inf, 0, 0], [1e30, 0, 0], [np.nan, 0, 0]],
     ),
-    _SMALL.but("radius_with_8_digits", xyz=[[0.12345679, 0.12345677, 1, 1], [0] * 4, [0] * 4], max_radius=0.12345678),
+    _SMALL.but(
+        "radius_with_8_digits",
+        xyz=[[0.12345679, 0.12345677, 1, 1], [0] * 4, [0] * 4],
+        max_radius=0.12345678,
+    ),
     _SMALL.but("not_planar", "xyz is planar", xyz=np.zeros((4, 3), "f4")),
-    _SMALL.but("counts_too_high", "'xyz_batch_cnt' adds up to 5, but there are 4 points", xyz_batch_cnt=[3, 2]),
-    _SMALL.but("negative_count", "'center_xyz_batch_cnt' has -1 at [1]", center_xyz_batch_cnt=[4, -1]),
+    _SMALL.but(
+        "counts_too_high",
+        "'xyz_batch_cnt' adds up to 5, but there are 4 points",
+        xyz_batch_cnt=[3, 2],
+    ),
+    _SMALL.but(
+        "negative_count", "'center_xyz_batch_cnt' has -1 at [1]", center_xyz_batch_cnt=[4, -1]
+    ),
     _random("", [1, 1, 2], [1, 1, 1], "f4", "i8").but(
-        "counts_that_overflow", "'xyz_batch_cnt' adds up to", xyz_batch_cnt=[2**63 - 1, 2**63 - 1, 6]
+        "counts_that_overflow",
+        "'xyz_batch_cnt' adds up to",
+        xyz_batch_cnt=[2**63 - 1, 2**63 - 1, 6],
     ),
     _SMALL.but("result_too_large", "exceeds 2^31 elements", sample_num=2**30),
 )

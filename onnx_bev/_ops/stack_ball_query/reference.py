@@ -2,17 +2,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 
 @np.errstate(all="ignore")
 def run(
-    xyz: Array, centers: Array, point_counts: Array, center_counts: Array, *, max_radius: float, sample_num: int
+    xyz: Array,
+    centers: Array,
+    point_counts: Array,
+    center_counts: Array,
+    *,
+    max_radius: float,
+    sample_num: int,
 ) -> tuple[Array]:
     idx = np.zeros((len(centers), sample_num), np.int32)
     items = np.split(xyz, np.cumsum(point_counts)[:-1], axis=1)
     limit = np.float32(max_radius) * np.float32(max_radius)
-    for row, center, item in zip(idx, centers, np.repeat(np.arange(len(center_counts)), center_counts), strict=True):
+    for row, center, item in zip(
+        idx, centers, np.repeat(np.arange(len(center_counts)), center_counts), strict=True
+    ):
         dx, dy, dz = items[item] - center[:, None]
         hits = np.flatnonzero((dx * dx + dy * dy) + dz * dz < limit)[:sample_num]
         if len(hits):

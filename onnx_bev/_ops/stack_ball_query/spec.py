@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from onnx_bev._checks import counts
-from onnx_bev._spec import COUNTS, FLOATS, I32, Attribute, Operator, Tensor, positive
+from onnx_bev._opdef import COUNTS, FLOAT, FLOATS, I32, Attribute, Operator, TensorSpec, positive
+from onnx_bev._opdef.checks import counts
 
 STACK_BALL_QUERY = Operator(
     "StackBallQuery",
@@ -13,14 +13,24 @@ The counts split points and centres into B items, which may be empty. Each centr
 Indices are local to the item. The rest of a row repeats its first hit, and a ball with no hit is
 `[-1, 0, 0, ...]`. NaN and infinite coordinates never hit.""",
     inputs=(
-        Tensor("xyz", FLOATS, (3, "N"), "Points, planar.", hint="xyz is planar, so transpose [N, 3] points"),
-        Tensor("center_xyz", FLOATS, ("M", 3), "Centres.", hint="unlike xyz, centres are not planar"),
-        Tensor("xyz_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
-        Tensor("center_xyz_batch_cnt", COUNTS, ("B",), "Centres in each item; they add up to M."),
+        TensorSpec(
+            "xyz",
+            FLOATS,
+            (3, "N"),
+            "Points, planar.",
+            hint="xyz is planar, so transpose [N, 3] points",
+        ),
+        TensorSpec(
+            "center_xyz", FLOATS, ("M", 3), "Centres.", hint="unlike xyz, centres are not planar"
+        ),
+        TensorSpec("xyz_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
+        TensorSpec(
+            "center_xyz_batch_cnt", COUNTS, ("B",), "Centres in each item; they add up to M."
+        ),
     ),
-    outputs=(Tensor("idx", I32, ("M", "sample_num"), "The points of each ball."),),
+    outputs=(TensorSpec("idx", I32, ("M", "sample_num"), "The points of each ball."),),
     attributes=(
-        Attribute("max_radius", float, "Radius of the balls.", low=0, exclusive=True),
+        Attribute("max_radius", FLOAT, "Radius of the balls.", low=0, exclusive=True),
         positive("sample_num", "Points per ball."),
     ),
     checks=(counts("xyz_batch_cnt", "N", "points"), counts("center_xyz_batch_cnt", "M", "centres")),

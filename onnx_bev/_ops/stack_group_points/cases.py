@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -24,10 +24,17 @@ CASES = (
         indices=_rng.integers(20, size=(30, 6), dtype="i8"),
         indices_batch_cnt=np.array([0, 12, 0, 18], "i8"),
     ),
-    _SMALL.but("no_features", features=np.zeros((0, 2), "f4"), features_batch_cnt=[0, 0], indices=[[-1, 0]] * 3),
+    _SMALL.but(
+        "no_features",
+        features=np.zeros((0, 2), "f4"),
+        features_batch_cnt=[0, 0],
+        indices=[[-1, 0]] * 3,
+    ),
     _SMALL.but("no_balls", indices=np.zeros((0, 2), "i4"), indices_batch_cnt=[0, 0]),
     _SMALL.but(
-        "index_of_the_next_item", "'indices' has 2 at [0, 1], outside the 2 rows", indices=[[0, 2], [0, 0], [0, 0]]
+        "index_of_the_next_item",
+        "'indices' has 2 at [0, 1], outside the 2 rows",
+        indices=[[0, 2], [0, 0], [0, 0]],
     ),
     _SMALL.but("negative_index", "'indices' has -1 at [2, 1]", indices=[[0, 0], [0, 0], [0, -1]]),
     _SMALL.but("counts_too_low", "'indices_batch_cnt' adds up to 2", indices_batch_cnt=[1, 1]),

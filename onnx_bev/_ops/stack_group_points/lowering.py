@@ -3,9 +3,15 @@ from __future__ import annotations
 from onnx_bev._tracing import Term, Trace
 
 
-def build(g: Trace, features: Term, feature_counts: Term, indices: Term, index_counts: Term) -> list[Term]:
-    items = g.segments(g.vector(0, index_counts), indices.size())
-    first_rows = g.CumSum(g.vector(1, feature_counts), 0, exclusive=1).take(items).new_axis(1)
-    rows = g.Concat(g.full([1, features.size(1)], 0.0), features, axis=0)  # row 0 serves the empty balls
-    positions = g.Where(indices.cut(0, 1, axis=1).equals(-1), 0, g.unwrapped(indices) + first_rows)
+def build(
+    g: Trace, features: Term, feature_counts: Term, indices: Term, index_counts: Term
+) -> list[Term]:
+    # Row 0 is zeros, and serves the empty balls. It counts as an item of its own, with no balls.
+    rows = g.Concat(g.full([1, features.size(1)], 0.0), features, axis=0)
+    item_starts = g.CumSum(g.vector(1, feature_counts), 0, exclusive=1)
+    item_of_ball = g.segments(g.vector(0, index_counts), indices.size())
+    first_rows = item_starts.take(item_of_ball).new_axis(1)
+
+    empty = indices.cut(0, 1, axis=1).equals(-1)
+    positions = g.Where(empty, 0, g.unwrapped(indices) + first_rows)
     return [g.Transpose(rows.take(positions), perm=[0, 2, 1])]

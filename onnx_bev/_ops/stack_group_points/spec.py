@@ -2,12 +2,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._checks import counts, first
-from onnx_bev._shapes import Sizes
-from onnx_bev._spec import COUNTS, FLOATS, Array, Check, Operator, Tensor, Types
+from onnx_bev._opdef import COUNTS, FLOATS, Array, Check, Operator, Sizes, TensorSpec, Types
+from onnx_bev._opdef.checks import counts, first
 
 
-def _check_indices(sizes: Sizes, feature_counts: Array, indices: Array, index_counts: Array) -> str | None:
+def _check_indices(
+    sizes: Sizes, feature_counts: Array, indices: Array, index_counts: Array
+) -> str | None:
     limits = np.repeat(feature_counts, index_counts)[:, None]
     wrong = ((indices < 0) | (indices >= limits)) & (indices[:, :1] != -1)
     if not wrong.any():
@@ -23,12 +24,12 @@ STACK_GROUP_POINTS = Operator(
 `y[m, :, s]` is row `indices[m, s]` of the item that m belongs to. A row of `indices` that starts with -1 is
 an empty ball and gives zeros, so StackBallQuery's output can be used as it is.""",
     inputs=(
-        Tensor("features", FLOATS, ("N", "C"), "One row for each point."),
-        Tensor("features_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
-        Tensor("indices", Types("J", COUNTS.dtypes), ("M", "S"), "Rows, local to the item."),
-        Tensor("indices_batch_cnt", COUNTS, ("B",), "Balls in each item; they add up to M."),
+        TensorSpec("features", FLOATS, ("N", "C"), "One row for each point."),
+        TensorSpec("features_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
+        TensorSpec("indices", Types("J", COUNTS.dtypes), ("M", "S"), "Rows, local to the item."),
+        TensorSpec("indices_batch_cnt", COUNTS, ("B",), "Balls in each item; they add up to M."),
     ),
-    outputs=(Tensor("y", FLOATS, ("M", "C", "S"), "The grouped features."),),
+    outputs=(TensorSpec("y", FLOATS, ("M", "C", "S"), "The grouped features."),),
     checks=(
         counts("features_batch_cnt", "N", "rows of 'features'"),
         counts("indices_batch_cnt", "M", "rows of 'indices'"),

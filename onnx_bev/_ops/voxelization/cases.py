@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnx_bev._spec import Case
+from onnx_bev._opdef import Case
 
 _rng = np.random.default_rng(0)
 
@@ -20,7 +20,10 @@ _SMALL = Case(
     },
 )
 _CLOUD = _SMALL.but(
-    "cloud", points=_rng.uniform(-0.2, 2.2, (900, 5)).astype("f4"), voxel_size=[0.3, 0.16, 0.5], max_voxels=300
+    "cloud",
+    points=_rng.uniform(-0.2, 2.2, (900, 5)).astype("f4"),
+    voxel_size=[0.3, 0.16, 0.5],
+    max_voxels=300,
 )
 
 CASES = (
@@ -33,6 +36,8 @@ CASES = (
     _SMALL.but("no_points", points=np.zeros((0, 4), "f4")),
     _SMALL.but("flat_voxel", "'voxel_size' has 0.0 at [2]", voxel_size=[1, 1, 0]),
     _SMALL.but("range_backwards", "each axis needs from 1 to", coors_range=[2, 0, 0, 0, 2, 1]),
-    _SMALL.but("range_not_finite", "'coors_range' has nan at [0]", coors_range=[np.nan, 0, 0, 2, 2, 1]),
+    _SMALL.but(
+        "range_not_finite", "'coors_range' has nan at [0]", coors_range=[np.nan, 0, 0, 2, 2, 1]
+    ),
     _SMALL.but("two_columns", "C = 2 must be at least 3", points=[[0, 0]]),
 )

@@ -2,12 +2,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 
 @np.errstate(all="ignore")
 def run(
-    points: Array, voxel_size: Array, coors_range: Array, *, max_points: int, max_voxels: int, deterministic: int
+    points: Array,
+    voxel_size: Array,
+    coors_range: Array,
+    *,
+    max_points: int,
+    max_voxels: int,
+    deterministic: int,
 ) -> tuple[Array, ...]:
     least, greatest = coors_range[:3], coors_range[3:]
     cells = np.floor((points[:, :3] - least) / voxel_size)

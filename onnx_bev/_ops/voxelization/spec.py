@@ -2,9 +2,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._checks import finite, first
-from onnx_bev._shapes import Sizes
-from onnx_bev._spec import F32, I32, Array, Attribute, Check, Operator, Tensor, positive
+from onnx_bev._opdef import (
+    BOOL,
+    F32,
+    I32,
+    Array,
+    Attribute,
+    Check,
+    Operator,
+    Sizes,
+    TensorSpec,
+    positive,
+)
+from onnx_bev._opdef.checks import finite, first
 
 
 def _check_grid(sizes: Sizes, voxel_size: Array, coors_range: Array) -> str | None:
@@ -31,29 +41,43 @@ finite, are dropped. Voxels are numbered by first appearance. Once there are `ma
 voxels are dropped while the old ones keep filling. Each voxel keeps its first `max_points` points.
 Outputs are zero past `voxel_num`.""",
     inputs=(
-        Tensor("points", F32, ("N", "C"), "x, y, z, then any features (C >= 3)."),
-        Tensor("voxel_size", F32, (3,), "Along x, y and z."),
-        Tensor("coors_range", F32, (6,), "Least x, y and z, then greatest."),
+        TensorSpec("points", F32, ("N", "C"), "x, y, z, then any features (C >= 3)."),
+        TensorSpec("voxel_size", F32, (3,), "Along x, y and z."),
+        TensorSpec("coors_range", F32, (6,), "Least x, y and z, then greatest."),
     ),
     outputs=(
-        Tensor(
+        TensorSpec(
             "voxels",
             F32,
             ("max_voxels", "max_points", "C"),
             "Each voxel's points, padded with zeros.",
             used_rows="voxel_num",
         ),
-        Tensor("coors", I32, ("max_voxels", 3), "Each voxel's cell, as z, y, x.", used_rows="voxel_num"),
-        Tensor("num_points_per_voxel", I32, ("max_voxels",), "Points kept in each voxel.", used_rows="voxel_num"),
-        Tensor("voxel_num", I32, (1,), "Voxels found."),
+        TensorSpec(
+            "coors", I32, ("max_voxels", 3), "Each voxel's cell, as z, y, x.", used_rows="voxel_num"
+        ),
+        TensorSpec(
+            "num_points_per_voxel",
+            I32,
+            ("max_voxels",),
+            "Points kept in each voxel.",
+            used_rows="voxel_num",
+        ),
+        TensorSpec("voxel_num", I32, (1,), "Voxels found."),
     ),
     attributes=(
         positive("max_points", "Points kept in a voxel.", default=35),
         positive("max_voxels", "Voxels kept.", default=20000),
-        Attribute("deterministic", bool, "No effect: the result always is.", required=False, default=1),
+        Attribute(
+            "deterministic", BOOL, "No effect: the result always is.", required=False, default=1
+        ),
     ),
     rule=lambda sizes: sizes.at_least("points", "C", 3),
-    checks=(finite("voxel_size"), finite("coors_range"), Check(("voxel_size", "coors_range"), _check_grid)),
+    checks=(
+        finite("voxel_size"),
+        finite("coors_range"),
+        Check(("voxel_size", "coors_range"), _check_grid),
+    ),
     upstream="""Hard voxelisation, as in MMCV and MMDetection3D. Memory follows the points, not the grid. Dynamic
 voxelisation, which MMCV selects with -1, is not supported.""",
 )

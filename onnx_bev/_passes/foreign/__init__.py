@@ -6,13 +6,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._errors import ModelError
+from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.editing import label, replace
 from onnx_bev._passes.foreign import attention, pooling
 from onnx_bev._passes.foreign.node import NOTE, Foreign
 from onnx_bev._passes.inference import infer
 from onnx_bev._passes.loading import graphs
-from onnx_bev._spec import DOMAIN, OPSET
 
 _LEAST_OPSET = 11
 _CONVERTERS = {
@@ -40,7 +40,12 @@ def _mend_attributes(model: ir.Model) -> None:
     """CUDA-PointPillars' script writes `keepdims` as a list, which no checker or runtime accepts."""
     for node in model.graph.all_nodes():
         attribute = node.attributes.get("keepdims")
-        if not node.domain and attribute and attribute.type == ir.AttributeType.INTS and len(attribute.value) == 1:
+        if (
+            not node.domain
+            and attribute
+            and attribute.type == ir.AttributeType.INTS
+            and len(attribute.value) == 1
+        ):
             node.attributes["keepdims"] = ir.AttrInt64("keepdims", attribute.value[0])
 
 
@@ -62,12 +67,14 @@ def convert_nodes(model: ir.Model) -> list[str]:
     if not nodes:
         return []
     if (opset := model.opset_imports.setdefault("", _LEAST_OPSET)) < _LEAST_OPSET:
-        return [f"{label(nodes[0])}: converting it needs opset {_LEAST_OPSET}, but the model has {opset}"]
+        return [
+            f"{label(nodes[0])}: converting it needs opset {_LEAST_OPSET}, but the model has {opset}"
+        ]
     _mend_attributes(model)
     domains = {node.domain for node in nodes} - {""}
     for domain in domains:
         model.opset_imports.setdefault(domain, 1)
-    model.opset_imports.setdefault(DOMAIN, OPSET)
+    model.opset_imports.setdefault(DOMAIN, 1)
     model.ir_version = max(model.ir_version, 4)
     declared = _forget_shapes(nodes)
     problems, constants = [], Constants(model)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_bev._errors import ModelError
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 from onnx_bev._tracing import Term, Trace
 
 NOTE = (
@@ -25,10 +25,15 @@ def expand(g: Trace, starts: Term, lengths: Term, cells: Term, grid: int) -> tup
     `cells` has an element for each point. Bad constants raise here; bad inputs fail the run.
     """
     if starts.constant is None or lengths.constant is None or cells.constant is None:
-        starts, lengths, cells = (term.to(np.int64).reshape(-1) for term in (starts, lengths, cells))
+        starts, lengths, cells = (
+            term.to(np.int64).reshape(-1) for term in (starts, lengths, cells)
+        )
         return _traced(g, starts, lengths, cells, grid)
     arrays = expand_arrays(
-        *(array.astype(np.int64).ravel() for array in (starts.constant, lengths.constant, cells.constant))
+        *(
+            array.astype(np.int64).ravel()
+            for array in (starts.constant, lengths.constant, cells.constant)
+        )
     )
     return constant(g, arrays[0]), constant(g, arrays[1])
 
@@ -45,12 +50,18 @@ def expand_arrays(starts: Array, lengths: Array, cells: Array) -> tuple[Array, A
     starts, lengths = starts[lengths != 0], lengths[lengths != 0]
     if (wrong := (starts < 0) | (lengths < 0) | (lengths > len(cells) - starts)).any():
         at = wrong.argmax()
-        raise ModelError(f"the interval of length {lengths[at]} at {starts[at]} leaves the {len(cells)} ranks")
+        raise ModelError(
+            f"the interval of length {lengths[at]} at {starts[at]} leaves the {len(cells)} ranks"
+        )
     if lengths.sum() > len(cells):
-        raise ModelError(f"the intervals overlap: they cover {lengths.sum()} points, of {len(cells)}")
+        raise ModelError(
+            f"the intervals overlap: they cover {lengths.sum()} points, of {len(cells)}"
+        )
     targets, uses = np.unique(cells[starts], return_counts=True)
     if (uses > 1).any():
-        raise ModelError(f"two intervals share cell {targets[uses.argmax()]}, so the original has no defined result")
+        raise ModelError(
+            f"two intervals share cell {targets[uses.argmax()]}, so the original has no defined result"
+        )
     positions = np.repeat(starts - (lengths.cumsum() - lengths), lengths) + np.arange(lengths.sum())
     return positions, np.repeat(cells[starts], lengths)
 
@@ -77,7 +88,14 @@ def _traced(g: Trace, starts: Term, lengths: Term, cells: Term, grid: int) -> tu
     # Each interval writes its number on its cell; if one reads another's back, they share it.
     numbers = g.arange(kept.size())
     slots = g.Where((targets < 0) | (targets > grid - 1), numbers + grid, targets)
-    shared = count(~g.ScatterElements(g.full([kept.size() + grid], 0), slots, numbers).take(slots).equals(numbers)) > 0
+    shared = (
+        count(
+            ~g.ScatterElements(g.full([kept.size() + grid], 0), slots, numbers)
+            .take(slots)
+            .equals(numbers)
+        )
+        > 0
+    )
 
     # With a zero in front, no step below meets an empty tensor.
     offsets = g.CumSum(g.vector(0, lengths), 0)

@@ -8,11 +8,11 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
+from onnx_bev._opdef import DOMAIN, Operator, TensorSpec, positive
+from onnx_bev._opdef.shapes import known, show
 from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.editing import trace_for
 from onnx_bev._passes.inference import dtype_of, shape_of
-from onnx_bev._shapes import known, show
-from onnx_bev._spec import DOMAIN, Operator, Tensor, positive
 from onnx_bev._tracing import Term
 
 NOTE = "Converted from "
@@ -56,16 +56,23 @@ class Foreign:
             )
         return shape[-1]
 
-    def _cast(self, term: Term, tensor: Tensor) -> Term:
-        dtype = tensor.types.dtypes[-1]
-        if dtype == "int32" and dtype_of(term.value) != dtype:  # what does not fit must not wrap into range
+    def _cast(self, term: Term, tensor: TensorSpec) -> Term:
+        dtype = tensor.types.widest
+        if (
+            dtype == "int32" and dtype_of(term.value) != dtype
+        ):  # what does not fit must not wrap into range
             term = term.to("int64")
             term = self.g.Where((term > 2**31 - 1) | (term < -(2**31)), 2**31 - 1, term)
         return term.to(dtype)
 
-    def emit(self, op: Operator, inputs: Sequence[Term | None], like: Term, note: str = "", **attrs: Any) -> Term:
+    def emit(
+        self, op: Operator, inputs: Sequence[Term | None], like: Term, note: str = "", **attrs: Any
+    ) -> Term:
         """Add our node, which takes the old one's name, casting its inputs and then its result to `like`'s type."""
-        cast = [term and self._cast(term, tensor) for tensor, term in zip(op.inputs, inputs, strict=True)]
+        cast = [
+            None if term is None else self._cast(term, tensor)
+            for tensor, term in zip(op.inputs, inputs, strict=True)
+        ]
         result = self.g.op(op.name, *cast, domain=DOMAIN, **attrs)
         node = self.g.tape.nodes[-1]
         node.name = self.node.name or node.name

@@ -34,7 +34,9 @@ def _cells(g: Trace, coordinates: Term, axes: Sequence[tuple[int, int]]) -> Term
     if coordinates.constant is not None and coordinates.constant.shape[-1:] == (4,):
         array = coordinates.constant.reshape(-1, 4)[:, columns].astype(np.int64)
         inside = ((array >= 0) & (array < sizes)).all(axis=1)
-        return intervals.constant(g, np.where(inside, np.ravel_multi_index(array.T, sizes, "clip"), _OFF_GRID))
+        return intervals.constant(
+            g, np.where(inside, np.ravel_multi_index(array.T, sizes, "clip"), _OFF_GRID)
+        )
     table = coordinates.to(np.int64).reshape(-1, 4)
     cell, outside = g.term(0), g.term(False)
     for column, size in axes:
@@ -45,7 +47,9 @@ def _cells(g: Trace, coordinates: Term, axes: Sequence[tuple[int, int]]) -> Term
 
 def _grid(**sizes: int) -> dict[str, int]:
     if math.prod(sizes.values()) >= 2**31:
-        raise ModelError(f"its grid of {' x '.join(map(str, sizes.values()))} exceeds 2^31 elements")
+        raise ModelError(
+            f"its grid of {' x '.join(map(str, sizes.values()))} exceeds 2^31 elements"
+        )
     return sizes
 
 
@@ -82,7 +86,9 @@ def pillar_scatter(node: Foreign) -> Term:
     g = node.g
     features, voxel_idxs, voxel_num = node.inputs(3)
     dense_shape = node.attribute("dense_shape")
-    if np.shape(dense_shape) != (2,) or not all(isinstance(size, int) and size > 0 for size in dense_shape):
+    if np.shape(dense_shape) != (2,) or not all(
+        isinstance(size, int) and size > 0 for size in dense_shape
+    ):
         raise ModelError(f"attribute 'dense_shape' is {dense_shape!r:.60}, expected [h, w]")
     h, w = dense_shape
     c = node.channels(features)
@@ -90,7 +96,15 @@ def pillar_scatter(node: Foreign) -> Term:
     cells = _cells(g, voxel_idxs, [(2, h), (3, w)]).to(np.int64)
     wrong = (count < 0) | (count > cells.size())  # Slice would wrap or clamp such a count
     count = g.Where(wrong, [1], count)
-    inputs = [None, features.reshape(-1, c).cut(0, count), None, None, g.Where(wrong, [-1], cells.cut(0, count))]
+    inputs = [
+        None,
+        features.reshape(-1, c).cut(0, count),
+        None,
+        None,
+        g.Where(wrong, [-1], cells.cut(0, count)),
+    ]
     note = ", where rank -1 means that voxel_num is out of range" + _OFF_GRID_NOTE
-    out = node.emit(BEV_POOL_V3, inputs, features, note, with_depth=0, **_grid(b=1, d=1, h=h, w=w, c=c))
+    out = node.emit(
+        BEV_POOL_V3, inputs, features, note, with_depth=0, **_grid(b=1, d=1, h=h, w=w, c=c)
+    )
     return g.Transpose(out.reshape(1, h, w, c), perm=[0, 3, 1, 2])

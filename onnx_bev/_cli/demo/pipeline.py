@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from onnx_bev._demo import models
-from onnx_bev._demo.scenes import Scene, network_images
+from onnx_bev._cli.demo import models
+from onnx_bev._cli.demo.scenes import Scene, network_images
+from onnx_bev._opdef import Array
 from onnx_bev._passes.check import check_model
 from onnx_bev._runtime.session import InferenceSession
-from onnx_bev._spec import Array
 from onnx_bev.geometry import camera_ranks
 
 _HEIGHT, _WIDTH, _STRIDE = 256, 704, 4
@@ -25,7 +25,12 @@ def _depth_weights(points: Array, projection: Array) -> Array:
     """Lidar in the place of a depth network: `[bins, rows, columns]`, 1 where a feature pixel sees a surface."""
     u, v, depth = projection[:, :3] @ points.T + projection[:, 3:]
     ahead = depth > _DEPTHS[0]
-    u, v, depth, z = u[ahead] / depth[ahead], v[ahead] / depth[ahead], depth[ahead], points[ahead, 2]
+    u, v, depth, z = (
+        u[ahead] / depth[ahead],
+        v[ahead] / depth[ahead],
+        depth[ahead],
+        points[ahead, 2],
+    )
     edges = np.arange(0, _HEIGHT + 1, _STRIDE)
     weights = np.zeros((len(_DEPTHS), _HEIGHT // _STRIDE, _WIDTH // _STRIDE), np.float32)
     for column in range(_WIDTH // _STRIDE):
@@ -62,7 +67,9 @@ def _camera_feed(scene: Scene) -> dict[str, Array]:
     )
     points = scene.points[np.isfinite(scene.points).all(axis=1)]
     colours, depths = [], []
-    for image, cam2img, pose, scale, top in zip(images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True):
+    for image, cam2img, pose, scale, top in zip(
+        images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True
+    ):
         colours.append(np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32))
         to_input = np.array([[scale, 0, 0], [0, scale, -top], [0, 0, 1]])
         depths.append(_depth_weights(points, to_input @ cam2img @ np.linalg.inv(pose)[:3]))

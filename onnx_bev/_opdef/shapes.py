@@ -16,10 +16,12 @@ Pattern = tuple[int | str, ...]
 
 
 def known(*dims: Dim) -> bool:
+    """Whether all of `dims` are plain numbers."""
     return all(type(dim) is int for dim in dims)
 
 
 def _opaque(*dims: Dim) -> bool:
+    """Whether one of `dims` allows no arithmetic. A SymInt does allow it."""
     return any(dim is None or isinstance(dim, str) for dim in dims)
 
 
@@ -41,11 +43,23 @@ def show(shape: Iterable[Dim]) -> str:
     return "[" + ", ".join("?" if dim is None else str(dim) for dim in shape) + "]"
 
 
-class Sizes:
-    """What is known about one call: named sizes, the shapes of its tensors, and what is wrong with them."""
+def may_match(shape: Sequence[Dim], other: Sequence[Dim]) -> bool:
+    """Whether two shapes have one rank, and agree wherever both have a number."""
+    if len(shape) != len(other):
+        return False
+    return not any(known(a, b) and a != b for a, b in zip(shape, other, strict=True))
 
-    def __init__(self, attrs: Mapping[str, Any], shapes: Mapping[str, Shape | None], absent: Iterable[str]) -> None:
-        self.attrs = attrs
+
+class Sizes:
+    """What is known about one call: named sizes, its tensors' shapes, and what is wrong with them.
+
+    `sizes[name]` is an attribute, or a size that a pattern or a rule has named. It is None while
+    it is unknown.
+    """
+
+    def __init__(
+        self, attrs: Mapping[str, Any], shapes: Mapping[str, Shape | None], absent: Iterable[str]
+    ) -> None:
         self.inputs = shapes
         """The inputs known to be given; the shape is None where even the rank is unknown."""
         self.absent = frozenset(absent)
@@ -61,8 +75,11 @@ class Sizes:
     def __setitem__(self, name: str, dim: Dim) -> None:
         self._dims[name] = dim
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._dims
+
     def match(self, name: str, pattern: Pattern, hint: str = "") -> None:
-        """Check an input against `pattern` and learn the sizes that it names."""
+        """Check input `name` against `pattern`, and learn the sizes that the pattern names."""
         shape = self.inputs.get(name)
         if shape is None:
             return
@@ -70,32 +87,35 @@ class Sizes:
         if pattern[:1] == ("...",):
             pattern = pattern[1:]
             shape = shape[-len(pattern) :]
-
-        def fits(dims: Shape) -> bool:
-            return len(dims) == len(pattern) and not any(
-                known(dim, wanted) and dim != wanted for dim, wanted in zip(dims, pattern, strict=True)
-            )
-
-        if not fits(shape):
-            transposed = len(shape) > 1 and fits((*shape[:-2], shape[-1], shape[-2]))
-            self.problems.append(f"{wrong}: {hint}" if hint and transposed else wrong)
+        if not may_match(shape, pattern):
+            transposed = shape[:-2] + shape[-2:][::-1]
+            if hint and may_match(transposed, pattern):
+                wrong += f": {hint}"
+            self.problems.append(wrong)
             return
         for dim, size in zip(shape, pattern, strict=True):
             if isinstance(size, int):
                 continue
-            if known(dim, self[size]) and dim != self[size]:
-                self.problems.append(f"{wrong} with {size} = {self[size]} (from {self._origins[size]})")
-            elif self[size] is None or (known(dim) and not known(self[size])):
-                self[size], self._origins[size] = dim, f"input {name!r}"
+            earlier = self[size]
+            if known(dim, earlier) and dim != earlier:
+                self.problems.append(
+                    f"{wrong} with {size} = {earlier} (from {self._origins[size]})"
+                )
+            elif earlier is None or (known(dim) and not known(earlier)):
+                self[size] = dim
+                self._origins[size] = f"input {name!r}"
 
     def at_least(self, name: str, size: str, minimum: int | str, hint: str = "") -> None:
         """Require `size`, an axis of input `name`, to reach a number or another size."""
         bound = self[minimum] if isinstance(minimum, str) else minimum
-        if known(self[size], bound) and self[size] < bound:
-            self.problems.append(
-                f"input {name!r} has shape {show(self.inputs[name] or ())}, "
-                f"but {size} = {self[size]} must be at least {bound}" + (f": {hint}" if hint else "")
-            )
+        if not known(self[size], bound) or self[size] >= bound:
+            return
+        problem = (
+            f"input {name!r} has shape {show(self.inputs[name] or ())}, "
+            f"but {size} = {self[size]} must be at least {bound}"
+        )
+        self.problems.append(f"{problem}: {hint}" if hint else problem)
 
     def fill(self, pattern: Pattern) -> Shape:
+        """The shape that `pattern` stands for."""
         return tuple(self[size] if isinstance(size, str) else size for size in pattern)

@@ -1,7 +1,8 @@
-"""Every operator of the domain, by name and opset."""
+"""Every version of every operator of the domain."""
 
 from __future__ import annotations
 
+from onnx_bev._opdef import Operator
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._ops.bev_pool_v3_grad.spec import BEV_POOL_V3_GRAD
 from onnx_bev._ops.draw_gaussian_to_heatmap.spec import DRAW_GAUSSIAN_TO_HEATMAP
@@ -13,7 +14,6 @@ from onnx_bev._ops.select_with_bytes_mask.spec import SELECT_WITH_BYTES_MASK
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
-from onnx_bev._spec import OPSET, Operator
 
 OPERATORS = (
     BEV_POOL_V3,
@@ -28,8 +28,10 @@ OPERATORS = (
     ROTATED_BOX_NMS,
     MULTI_SCALE_DEFORMABLE_ATTN,
 )
+OPSET = max(op.since for op in OPERATORS)
 
 
 def operators(opset: int = OPSET) -> dict[str, Operator]:
-    """The newest version of each operator that `opset` has."""
-    return {op.name: op for op in sorted(OPERATORS, key=lambda op: op.since) if op.since <= opset}
+    """The newest version of each operator that `opset` has, by name."""
+    oldest_first = sorted(OPERATORS, key=lambda op: op.since)
+    return {op.name: op for op in oldest_first if op.since <= opset}

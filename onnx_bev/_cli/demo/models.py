@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx
 
-from onnx_bev._demo.scenes import CLASSES
+from onnx_bev._cli.demo.scenes import CLASSES
 from onnx_bev.geometry import Grid
 
 REACH, CELL = 38.4, 0.3
@@ -56,4 +56,6 @@ _GRAPHS = {
 
 def build() -> dict[str, onnx.ModelProto]:
     header = '<ir_version: 10, opset_import: ["": 18, "onnx_bev": 1], producer_name: "onnx_bev">'
-    return {name: onnx.parser.parse_model(f"{header} {name} {graph}") for name, graph in _GRAPHS.items()}
+    return {
+        name: onnx.parser.parse_model(f"{header} {name} {graph}") for name, graph in _GRAPHS.items()
+    }

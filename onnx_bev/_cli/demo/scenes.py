@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from onnx_bev._cli.files import read_sweep
 from onnx_bev._errors import InputError
-from onnx_bev._files import read_sweep
-from onnx_bev._spec import Array
+from onnx_bev._opdef import Array
 
 CLASSES = 10
 
@@ -32,10 +32,15 @@ class Scene:
     """From 0; -1 means "ignore"."""
 
 
-def network_images(scene: Scene, height: int, width: int) -> tuple[list[Image.Image], list[float], list[int]]:
+def network_images(
+    scene: Scene, height: int, width: int
+) -> tuple[list[Image.Image], list[float], list[int]]:
     """Scale each image to `width` and keep its bottom rows, as BEVDet does; also return the scales and rows cut."""
     scales = [width / image.width for image in scene.images]
-    tops = [round(image.height * scale) - height for image, scale in zip(scene.images, scales, strict=True)]
+    tops = [
+        round(image.height * scale) - height
+        for image, scale in zip(scene.images, scales, strict=True)
+    ]
     images = [
         image.resize((width, max(top + height, 1))).crop((0, top, width, top + height))
         for image, top in zip(scene.images, tops, strict=True)
@@ -50,7 +55,9 @@ def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
         except (TypeError, ValueError):
             good = False
         if not good:
-            raise ValueError(f"{key!r} is {entry[key]!r:.60}, expected {' x '.join(map(str, shape)) or 'a'} number(s)")
+            raise ValueError(
+                f"{key!r} is {entry[key]!r:.60}, expected {' x '.join(map(str, shape)) or 'a'} number(s)"
+            )
     return np.array([entry[key] for entry in entries], float).reshape(-1, *shape)
 
 

@@ -5,13 +5,19 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from onnx_bev._demo.scenes import Scene
-from onnx_bev._spec import Array
+from onnx_bev._cli.demo.scenes import Scene
+from onnx_bev._opdef import Array
 
 _GROUND = -1.9
 _CROSSING = 17.0
 _AHEAD = np.pi / 2
-_SIZES = {0: (4.5, 1.9, 1.5), 1: (7.0, 2.4, 2.8), 3: (11.0, 2.7, 3.2), 7: (0.7, 0.7, 1.75), 8: (0.5, 0.5, 0.8)}
+_SIZES = {
+    0: (4.5, 1.9, 1.5),
+    1: (7.0, 2.4, 2.8),
+    3: (11.0, 2.7, 3.2),
+    7: (0.7, 0.7, 1.75),
+    8: (0.5, 0.5, 0.8),
+}
 _OBJECTS = (  # label, x, y, yaw, colour
     (0, 0.2, 27.0, _AHEAD, (220, 40, 40)),
     (0, -3.6, 7.5, -_AHEAD, (40, 100, 230)),
@@ -35,7 +41,9 @@ _BUILDINGS = (  # x, y, dx, dy, height, colour
 
 def _ground_colour(x: Array, y: Array) -> Array:
     side, across = abs(x), abs(y - _CROSSING)
-    lanes = ((abs(side - 1.9) < 0.15) & (y % 6 < 3) & (across > 9)) | ((across < 0.2) & (x % 6 < 3) & (side > 9))
+    lanes = ((abs(side - 1.9) < 0.15) & (y % 6 < 3) & (across > 9)) | (
+        (across < 0.2) & (x % 6 < 3) & (side > 9)
+    )
     zebra = (abs(across - 6.5) < 1.3) & (side < 6.5) & (x % 1.8 < 0.9)
     areas = [lanes | zebra, (side < 7) | (across < 4.5), (side < 9.5) | (across < 7)]
     colours = np.array([(240, 240, 235), (72, 74, 80), (170, 165, 155), (85, 135, 70)])
@@ -62,9 +70,17 @@ def _cast(origin: Array, rays: Array, boxes: Array, paints: Array) -> tuple[Arra
 
 
 def generate() -> Scene:
-    labelled = [(x, y, _GROUND + _SIZES[label][2] / 2, *_SIZES[label], yaw) for label, x, y, yaw, _ in _OBJECTS]
-    buildings = [(x, y, _GROUND + height / 2, dx, dy, height, 0.0) for x, y, dx, dy, height, _ in _BUILDINGS]
-    solids, paints = np.array(labelled + buildings), np.array([item[-1] for item in (*_OBJECTS, *_BUILDINGS)])
+    labelled = [
+        (x, y, _GROUND + _SIZES[label][2] / 2, *_SIZES[label], yaw)
+        for label, x, y, yaw, _ in _OBJECTS
+    ]
+    buildings = [
+        (x, y, _GROUND + height / 2, dx, dy, height, 0.0) for x, y, dx, dy, height, _ in _BUILDINGS
+    ]
+    solids, paints = (
+        np.array(labelled + buildings),
+        np.array([item[-1] for item in (*_OBJECTS, *_BUILDINGS)]),
+    )
 
     azimuth, elevation = np.meshgrid(
         np.radians(np.arange(0, 360, 0.4)), np.radians(np.linspace(-28, 6, 64)), indexing="ij"
@@ -75,15 +91,26 @@ def generate() -> Scene:
 
     width, height = 704, 256
     intrinsics = np.array([[480, 0, width / 2], [0, 480, 60], [0, 0, 1.0]])
-    pixels = np.stack([*np.meshgrid(np.arange(width), np.arange(height)), np.ones((height, width))]).reshape(3, -1)
+    pixels = np.stack(
+        [*np.meshgrid(np.arange(width), np.arange(height)), np.ones((height, width))]
+    ).reshape(3, -1)
     images, poses = [], []
     for heading in np.radians([90, 30, 150, -90, -150, -30]):
         cos, sin = np.cos(heading), np.sin(heading)
-        pose = np.array([[sin, 0, cos, 0.2 * cos], [-cos, 0, sin, 0.2 * sin], [0, -1, 0, -0.1], [0, 0, 0, 1]])
-        colour = _cast(pose[:3, 3], pose[:3, :3] @ np.linalg.inv(intrinsics) @ pixels, solids, paints)[1]
+        pose = np.array(
+            [[sin, 0, cos, 0.2 * cos], [-cos, 0, sin, 0.2 * sin], [0, -1, 0, -0.1], [0, 0, 0, 1]]
+        )
+        colour = _cast(
+            pose[:3, 3], pose[:3, :3] @ np.linalg.inv(intrinsics) @ pixels, solids, paints
+        )[1]
         images.append(Image.fromarray(colour.astype(np.uint8).reshape(height, width, 3)))
         poses.append(pose)
     labels = np.array([item[0] for item in _OBJECTS], np.int32)
     return Scene(
-        images, np.array([intrinsics] * 6), np.array(poses), points.astype("f"), np.array(labelled, "f"), labels
+        images,
+        np.array([intrinsics] * 6),
+        np.array(poses),
+        points.astype("f"),
+        np.array(labelled, "f"),
+        labels,
     )
