@@ -77,10 +77,11 @@ class Term:
         return self.trace.Gather(self.trace.Shape(self), [axis])
 
     def reshape(self, *dims: Any) -> Term:
-        """A Reshape. Traced sizes may be zero, which needs opset 14 and rules out a -1."""
-        if any(isinstance(dim, Term) for dim in dims):
-            return self.trace.Reshape(self, self.trace.vector(*dims), allowzero=1)
-        return self.trace.Reshape(self, np.array(dims, np.int64))
+        """A Reshape. Traced sizes rule out a -1, and from opset 14 on they may be zero."""
+        if not any(isinstance(dim, Term) for dim in dims):
+            return self.trace.Reshape(self, np.array(dims, np.int64))
+        attrs = {"allowzero": 1} if self.trace.opset >= 14 else {}
+        return self.trace.Reshape(self, self.trace.vector(*dims), **attrs)
 
     def take(self, indices: Any, axis: int = 0) -> Term:
         return self.trace.Gather(self, indices, axis=axis)
@@ -90,7 +91,12 @@ class Term:
         return self.trace.Slice(self, self.trace.vector(start), self.trace.vector(stop), [axis])
 
     def new_axis(self, *axes: int) -> Term:
+        if self.trace.opset < 13:
+            return self.trace.Unsqueeze(self, axes=list(axes))
         return self.trace.Unsqueeze(self, list(axes))
+
+    def transpose(self, *axes: int) -> Term:
+        return self.trace.Transpose(self, perm=list(axes))
 
 
 class Carried(NamedTuple):
@@ -111,7 +117,8 @@ class Stacked(NamedTuple):
 class Trace:
     """Records nodes: `g.Gather(x, [0], axis=1)` adds one and returns its output."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, opset: int = 18) -> None:
+        self.opset = opset
         self.tape = ir.tape.Tape()
         self._names = (f"{prefix}/{number}" for number in itertools.count())
 

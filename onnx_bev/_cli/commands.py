@@ -27,17 +27,17 @@ def check(
     model: Path, ascend: bool, cores: int | None, ub_bytes: int | None, dim: list[tuple[str, int]]
 ) -> None:
     """List every problem of a model."""
-    from onnx_bev._passes.ascend import fix_dims, plan_sites
+    from onnx_bev._passes.ascend import describe_sites, fix_dims
     from onnx_bev._passes.check import checked_sites
     from onnx_bev._passes.loading import load
 
     if not ascend == bool(cores) == bool(ub_bytes):
         raise Error("--ascend, --cores and --ub-bytes go together")
-    graph = load(model).model
-    fix_dims(graph, dict(dim))
-    sites = checked_sites(graph)
+    loaded = load(model)
+    fix_dims(loaded.model, dict(dim))
+    sites = checked_sites(loaded)
     if cores and ub_bytes:
-        lines, problems = plan_sites(sites, cores, ub_bytes)
+        lines, problems = describe_sites(sites, cores, ub_bytes)
         for line in lines:
             say(line)
         raise_problems(problems)

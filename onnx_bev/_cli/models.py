@@ -15,7 +15,7 @@ from onnx_bev._passes.loading import load
 def transform(function: Callable[[Path], onnx.ModelProto], source: Path, target: Path) -> str:
     """Save `function(source)`, with external data if the source has any; return a line that says so."""
     result = function(source)
-    external = load(source).data_folder is not None
+    external = load(source).files is not None
     # An existing data file may belong to another model, or to the old target until it is replaced.
     names = (
         f"{target.resolve().name}{f'.{number}' if number else ''}.data"

@@ -48,6 +48,10 @@ class Operator:
         """The folder's name. It is unique to this version, and also names it in `torch.ops`."""
         return self.package.rpartition(".")[2]
 
+    def outputs_share(self, size: str) -> bool:
+        """Whether a named size is in the patterns of several outputs."""
+        return sum(size in (spec.shape or ()) for spec in self.outputs) > 1
+
     @functools.cache  # noqa: B019 - operators live as long as the process
     def part(self, name: str) -> ModuleType:
         """A module of the operator's folder: `kernel`, `reference`, `lowering` or `cases`."""

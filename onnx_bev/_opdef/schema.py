@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 import functools
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import onnx
@@ -19,30 +19,26 @@ from onnx_bev._opdef.inference import TensorType, infer
 from onnx_bev._opdef.operator import DOMAIN, Operator
 from onnx_bev._opdef.tensors import TensorSpec, Types, dtype_name, elem_type
 
-_namer: contextvars.ContextVar[Callable[[str], str] | None]
-_namer = contextvars.ContextVar("namer", default=None)
+_is_lenient = contextvars.ContextVar("is_lenient", default=False)
 
 
 @contextlib.contextmanager
-def own_inference(new_symbol: Callable[[str], str]) -> Iterator[None]:
+def lenient_hooks() -> Iterator[None]:
     """Change the hooks for as long as one of our passes runs onnx's inference.
 
-    They raise nothing, so that `check_model` can go on to list every problem. And `new_symbol`
-    names the sizes that depend on data, so that the same model always gets the same names.
+    They raise nothing and name no size, since the pass goes on to do both with the node in hand.
     """
-    token = _namer.set(new_symbol)
+    token = _is_lenient.set(True)
     try:
         yield
     finally:
-        _namer.reset(token)
+        _is_lenient.reset(token)
 
 
 def _symbol(op: Operator, size: str) -> str | None:
     """A symbol for a size that depends on data, if it says something: that outputs share it."""
-    if sum(size in (spec.shape or ()) for spec in op.outputs) < 2:
+    if _is_lenient.get() or not op.outputs_share(size):
         return None
-    if namer := _namer.get():
-        return namer(size)
     # A hook sees neither its node's name nor the model's symbols. Two nodes must not get the same
     # symbol, even in models that are joined later, since runtimes take such sizes to be equal.
     return f"{size}_{secrets.token_hex(6)}"
@@ -72,7 +68,7 @@ def _inference_hook(op: Operator, ctx: Any) -> None:
             inputs[spec.name] = _tensor_type(proto)
 
     found = infer(op, attributes, inputs, complete=False, new_size=functools.partial(_symbol, op))
-    if found.problems and _namer.get() is None:
+    if found.problems and not _is_lenient.get():
         raise onnx.shape_inference.InferenceError(
             f"{DOMAIN}::{op.name}: {'; '.join(found.problems)} "
             "(onnx_bev.check_model names the node)"
@@ -120,5 +116,5 @@ def register(op: Operator) -> None:
     )
     schema.set_type_and_shape_inference_function(functools.partial(_inference_hook, op))
     onnx.defs.register_schema(schema)
-    # Before onnx 1.23, a schema that still holds a Python hook hangs or crashes the process at exit.
+    # Before onnx 1.23, a schema that still holds a Python hook hangs or crashes Python at exit.
     atexit.register(onnx.defs.deregister_schema, op.name, op.since, DOMAIN)

@@ -1,4 +1,4 @@
-"""Validating a model."""
+"""`onnx_bev.check_model` and `onnx_bev.infer_shapes`."""
 
 from __future__ import annotations
 
@@ -6,70 +6,97 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import raise_problems
-from onnx_bev._opdef import DOMAIN
 from onnx_bev._ops.registry import operators
-from onnx_bev._passes.editing import inline
-from onnx_bev._passes.foreign import convert_nodes, is_foreign
-from onnx_bev._passes.inference import infer
-from onnx_bev._passes.loading import Source, load, without_weights
-from onnx_bev._passes.sites import Site, find_sites, unknown_nodes
+from onnx_bev._passes.foreign.conversion import is_foreign
+from onnx_bev._passes.inlining import inline
+from onnx_bev._passes.loading import Loaded, load, without_weights
+from onnx_bev._passes.opsets import squatters_aside
+from onnx_bev._passes.reading import Source
+from onnx_bev._passes.resolve import is_ours_or_foreign, resolve
+from onnx_bev._passes.shapes import standard, sweep
+from onnx_bev._passes.sites import Site
+from onnx_bev._passes.unknown import unrunnable_nodes
+from onnx_bev._passes.values import all_nodes
 
 
-def analyse(model: ir.Model) -> tuple[list[Site], list[str]]:
-    """Bring our nodes and other exporters' into the main graph and its subgraphs, as ours, and check them."""
-    inline(model, lambda node: node.domain == DOMAIN or is_foreign(node))
-    conversion_problems = convert_nodes(model)
-    sites, problems = find_sites(model)
-    return sites, conversion_problems + problems
+def checker_problems(model: ir.Model) -> list[str]:
+    """What onnx's full checker finds, less the faults that no runtime minds."""
+    with squatters_aside(model):
+        return _structure_problems(model) or standard.objections(model)
 
 
-def standard_problems(model: ir.Model, *, structure: bool = True) -> list[str]:
-    """What onnx's full checker finds. Its structural part stops at the first fault, even one of our nodes'."""
-    problems = []
-    if structure:
-        proto = without_weights(model)
-        for value in (*proto.graph.input, *proto.graph.output):
-            if value.type.HasField("tensor_type"):
-                value.type.tensor_type.shape.SetInParent()  # runtimes accept an unknown rank
-        try:
-            onnx.checker.check_model(proto)
-        except (onnx.checker.ValidationError, ValueError) as error:
-            problems.append(" ".join(str(error).split()))
-    lines = problems or (infer(model, strict=True) or "").splitlines()
-    ours = tuple(
-        f"(op_type:{name}," for name in operators()
-    )  # those are listed already, and more clearly
-    return [
-        line
-        for line in lines
-        if line.strip() and (structure or not any(name in line for name in ours))
-    ]
+def _structure_problems(model: ir.Model) -> list[str]:
+    proto = without_weights(model)
+    proto.graph.name = proto.graph.name or "unnamed"
+    for value in (*proto.graph.input, *proto.graph.output):
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.shape.SetInParent()  # stands in for an unknown rank
+    try:
+        onnx.checker.check_model(proto)
+    except (onnx.checker.ValidationError, ValueError) as error:
+        return [" ".join(str(error).split())]
+    return []
 
 
-def checked_sites(model: ir.Model) -> list[Site]:
-    sites, problems = analyse(model)
-    problems += unknown_nodes(model)
-    raise_problems(problems + standard_problems(model, structure=not problems))
-    return sites
+def _inference_problems(model: ir.Model) -> list[str]:
+    """Strict inference's objections, except to our nodes, whose problems we word better."""
+    ours = tuple(f"(op_type:{name}," for name in operators())
+    with squatters_aside(model):
+        lines = standard.objections(model)
+    return [line for line in lines if not any(mark in line for mark in ours)]
+
+
+def checked_sites(loaded: Loaded) -> list[Site]:
+    """Raise a ModelError with every problem of the model, or return our nodes."""
+    model = loaded.model
+    inline(model, is_ours_or_foreign)
+    # Converting mends stale declarations. Without it they stay in the file, and are faults.
+    is_converted = any(map(is_foreign, all_nodes(model)))
+    as_declared = [] if is_converted else _inference_problems(model)
+
+    resolved = resolve(loaded)
+    sweep.restore(model)
+    problems = resolved.problems + unrunnable_nodes(model)
+    if problems:  # onnx's checker would stop at the first of these
+        raise_problems(problems + as_declared)
+    raise_problems(checker_problems(model) or as_declared)
+    return resolved.sites
 
 
 def check_model(model: Source) -> None:
-    """Validate a model, given as a path, bytes or a ModelProto.
+    """Validate a model.
+
+    Args:
+        model: A path, bytes or a ModelProto.
 
     Raises:
-        ModelError: Lists every problem of our nodes, each with the node's name, the nodes that nothing
-            here can run, and what onnx's own checker finds.
+        ModelError: Lists every problem of our nodes, each with the node's name, the nodes that
+            nothing here can run, and what onnx's own checker finds.
     """
-    checked_sites(load(model).model)
+    checked_sites(load(model))
 
 
 def infer_shapes(model: Source) -> onnx.ModelProto:
-    """Return a copy of the model with `value_info` filled in, through our nodes and past them.
+    """Fill in `value_info`, through our nodes and other exporters' and past them.
+
+    Args:
+        model: A path, bytes or a ModelProto.
+
+    Returns:
+        A copy of the model, with the same nodes and any external data read in.
 
     Raises:
-        ModelError: One of our nodes is invalid, or the declared shapes contradict the inferred ones.
+        ModelError: The model cannot be read, or one of our nodes is invalid.
     """
-    raise_problems(analyse(load(model).model)[1])
-    loaded = load(model)  # analysing inlines and converts, and the copy should show neither
-    raise_problems(list(filter(None, [infer(loaded.model)])))
+    resolved_copy = load(model)
+    raise_problems(resolve(resolved_copy).problems)
+    found = ir.convenience.create_value_mapping(resolved_copy.model.graph, include_subgraphs=False)
+
+    loaded = load(model)
+    for node in loaded.model.graph:
+        for value in node.outputs:
+            twin = found.get(value.name or "")
+            if twin is not None and twin.type is not None:
+                value.type, value.shape = twin.type, twin.shape
+    standard.fill_in(loaded.model)  # for the subgraphs, in which names need not be unique
     return loaded.to_proto()

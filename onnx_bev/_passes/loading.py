@@ -1,22 +1,17 @@
-"""Reading a model into onnx-ir, and handing it back to onnx."""
+"""Loading a model into onnx-ir, and handing it back to onnx."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
-from onnx_bev._opdef import Array
-
-Source = str | os.PathLike[str] | bytes | onnx.ModelProto
-
-_SMALL_BYTES = 1024
-"""Up to this size a tensor may be a shape or an axis, whose data onnx's inference needs."""
+from onnx_bev._passes import packing
+from onnx_bev._passes.reading import Source, not_a_model, path_of, read_proto
+from onnx_bev._passes.values import graphs, label
+from onnx_bev._passes.weights import SMALL_BYTES, DataFiles, byte_size, external_tensors
 
 
 @dataclass
@@ -24,120 +19,61 @@ class Loaded:
     """A private copy of the user's model."""
 
     model: ir.Model
-    data_folder: Path | None
-    """Where the model's external data lies, if it has any and came from a file."""
+    files: DataFiles | None
+    """Where its external data lies, if it has any and came from a file."""
+
+    def attach_data(self) -> None:
+        """Check the data files, and read the few tensors that the passes must have in memory."""
+        if self.files is None:
+            return
+        for external in external_tensors(self.model):
+            self.files.verify(external.tensor)
+            if not external.may_stay_on_disk:
+                external.replace(self.files.read(external.tensor))
 
     def to_proto(self) -> onnx.ModelProto:
         """The model with its external data read in, so that it no longer depends on a folder."""
-        proto = ir.to_proto(self.model)
-        if self.data_folder:
-            try:
-                onnx.load_external_data_for_model(proto, str(self.data_folder))
-            except (OSError, ValueError, onnx.checker.ValidationError) as error:
-                raise ModelError(f"cannot read the model's external data: {error}") from None
-        return proto
-
-
-def graphs(model: ir.Model) -> Iterator[ir.Graph]:
-    """The main graph, the functions' bodies, and all their subgraphs."""
-    for root in (model.graph, *(function.graph for function in model.functions.values())):
-        yield root
-        yield from root.subgraphs()
+        if self.files is not None:
+            for external in external_tensors(self.model):
+                external.replace(self.files.read(external.tensor))
+        return serialize(self.model)
 
 
 def load(source: Source) -> Loaded:
-    if not isinstance(source, str | os.PathLike | bytes | onnx.ModelProto):
-        raise TypeError(
-            f"expected a path, bytes or an onnx.ModelProto, got {type(source).__name__}"
-        )
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    loaded = from_proto(read_proto(source), source)
+    loaded.attach_data()
+    return loaded
+
+
+def from_proto(proto: onnx.ModelProto, source: Source) -> Loaded:
+    """Take over `proto`, which was read from `source`. No data file is touched."""
     try:
-        proto = onnx.ModelProto()
-        if isinstance(source, onnx.ModelProto):
-            proto.CopyFrom(source)  # onnx-ir writes to the tensors that it wraps
-        elif isinstance(source, bytes):
-            proto.ParseFromString(source)
-        else:
-            proto = onnx.load(source, load_external_data=False)
-        if not proto.HasField("graph"):
-            raise ValueError("it has no graph")
-        for importer in (proto, *proto.functions):
-            for opset in importer.opset_import:
-                opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
-        sparse = [tensor.values.name for tensor in proto.graph.sparse_initializer]
-        model = ir.from_proto(proto)
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    except Exception as error:  # protobuf, onnx's text parsers and onnx-ir share no base class
-        while error.__cause__:
-            error = error.__cause__  # type: ignore[assignment]
-        raise ModelError(f"{path or 'the data'} is not an ONNX model: {str(error)[:300]}") from None
-
-    if sparse:  # onnx-ir drops them
-        raise ModelError(f"sparse initializers are not supported, and the model has {sparse}")
-    _tidy(model)
-    return Loaded(model, _attach_data(model, path.absolute().parent) if path else None)
-
-
-def _tidy(model: ir.Model) -> None:
-    """Refuse attributes that have no value, and read a size of -1, as some tools write it, as unknown."""
+        model = deserialize(proto)
+    except Exception as error:  # onnx-ir wraps whatever it meets in a damaged model
+        raise not_a_model(source, error) from None
     outside_functions = set(model.graphs())
     for graph in graphs(model):
-        for node in graph:
-            for name, attribute in node.attributes.items():
-                if (
-                    graph in outside_functions
-                    if attribute.is_ref()
-                    else attribute.type == ir.AttributeType.UNDEFINED
-                ):
-                    raise ModelError(
-                        f"node {node.name!r} ({node.op_type}): attribute {name!r} has no value"
-                    )
-        for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
-            if value.shape is not None and any(
-                isinstance(dim, int) and dim < 0 for dim in value.shape
-            ):
-                value.shape = ir.Shape(
-                    None if isinstance(dim, int) and dim < 0 else dim for dim in value.shape
-                )
+        _refuse_damage(graph, in_function=graph not in outside_functions)
+        _forget_negative_sizes(graph)
+    _sort_nodes(model)
+    path = path_of(source)
+    return Loaded(model, DataFiles(path) if path and external_tensors(model) else None)
 
 
-def _attach_data(model: ir.Model, folder: Path) -> Path | None:
-    """Find the external data, and return `folder` if there is any. Only the main graph's weights stay on disk."""
-    found = False
-
-    def attach(tensor: ir.ExternalTensor, stays: bool) -> ir.TensorProtocol:
-        nonlocal found
-        found, tensor.base_dir, file = True, folder, folder / tensor.location
-        if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-            raise ModelError(
-                f"the data of tensor {tensor.name!r} is in {file}, which is missing or too short"
-            )
-        return (
-            tensor
-            if stays and tensor.nbytes > _SMALL_BYTES
-            else ir.Tensor(read(tensor), tensor.dtype, name=tensor.name)
-        )
-
-    for graph in graphs(model):
-        for value in graph.initializers.values():
-            if isinstance(value.const_value, ir.ExternalTensor):
-                value.const_value = attach(value.const_value, stays=graph is model.graph)
-        for node in graph:
-            for name, attribute in list(node.attributes.items()):
-                if isinstance(attribute.value, ir.ExternalTensor):
-                    node.attributes[name] = ir.AttrTensor(
-                        name, attach(attribute.value, stays=False)
-                    )
-    return folder if found else None
+def deserialize(proto: onnx.ModelProto) -> ir.Model:
+    """`proto` in onnx-ir. The result shares its tensors, and `proto` is of no further use."""
+    packing.pack(proto)
+    for importer in (proto, *proto.functions):
+        for opset in importer.opset_import:
+            if opset.domain == "ai.onnx":
+                opset.domain = ""
+    return ir.from_proto(proto)
 
 
-def read(tensor: ir.TensorProtocol) -> Array:
-    """A copy of a tensor's data."""
-    try:
-        return tensor.numpy().copy()
-    except (OSError, ValueError, TypeError, AssertionError) as error:
-        raise ModelError(f"cannot read tensor {tensor.name!r}: {error}") from None
+def serialize(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    packing.unpack(proto)
+    return proto
 
 
 def without_weights(model: ir.Model) -> onnx.ModelProto:
@@ -146,19 +82,65 @@ def without_weights(model: ir.Model) -> onnx.ModelProto:
         value: tensor
         for value in model.graph.initializers.values()
         if (tensor := value.const_value) is not None
-        and tensor.dtype != ir.DataType.STRING
-        and (isinstance(tensor, ir.ExternalTensor) or tensor.nbytes > _SMALL_BYTES)
+        and (isinstance(tensor, ir.ExternalTensor) or byte_size(tensor) > SMALL_BYTES)
     }
     try:
-        for (
-            value,
-            tensor,
-        ) in weights.items():  # to onnx, a location that starts with "#" is in memory
+        for value, tensor in weights.items():
+            # To onnx, a location that starts with "#" is in memory, so it looks for no file.
             shape = ir.Shape(tensor.shape.numpy())
             value.const_value = ir.ExternalTensor(
                 "#weights", None, None, tensor.dtype, shape=shape, name=value.name or ""
             )
-        return ir.to_proto(model)
+        return serialize(model)
     finally:
         for value, tensor in weights.items():
             value.const_value = tensor
+
+
+def _refuse_damage(graph: ir.Graph, in_function: bool) -> None:
+    """Refuse what onnx-ir reads, but could not work with."""
+    for name, value in graph.initializers.items():
+        if value.const_value is not None:
+            _require_type_and_shape(value.const_value, f"initializer {name!r}")
+    for node in graph:
+        for name, attribute in node.attributes.items():
+            where = f"{label(node)}: attribute {name!r}"
+            if attribute.is_ref():
+                if not in_function:
+                    raise ModelError(f"{where} has no value")
+            elif attribute.type == ir.AttributeType.UNDEFINED:
+                raise ModelError(f"{where} has no value")
+            elif attribute.type == ir.AttributeType.TENSOR:
+                _require_type_and_shape(attribute.value, where)
+
+
+def _require_type_and_shape(tensor: ir.TensorProtocol, where: str) -> None:
+    try:
+        has_type = tensor.dtype != ir.DataType.UNDEFINED
+    except ValueError:  # the number stands for no type
+        has_type = False
+    if not has_type:
+        raise ModelError(f"{where} has no element type")
+    if min(tensor.shape.numpy(), default=0) < 0:
+        raise ModelError(f"{where} has the shape {tensor.shape}")
+
+
+def _forget_negative_sizes(graph: ir.Graph) -> None:
+    """Some tools write -1 for a size that is unknown."""
+
+    def is_negative(dim: object) -> bool:
+        return isinstance(dim, int) and dim < 0
+
+    for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
+        if value.shape is not None and any(map(is_negative, value.shape)):
+            value.shape = ir.Shape(None if is_negative(dim) else dim for dim in value.shape)
+
+
+def _sort_nodes(model: ir.Model) -> None:
+    """onnxruntime takes nodes in any order, so tools that edit graphs leave them so."""
+    try:
+        model.graph.sort()
+        for function in model.functions.values():
+            function.sort()
+    except ValueError:
+        raise ModelError("the model's nodes form a cycle") from None

@@ -1,47 +1,45 @@
 """The Python custom ops of onnxruntime-extensions through which every node runs.
 
-A bridge node's first input is a handle, which the extension passes faster than an attribute. The real
-attributes and the constant inputs stay on this side.
-It never raises. Its last output is a status: zero, or a ticket under which the exception waits here.
+A bridge node's first input is a handle, which the extension passes faster than an attribute. The
+real attributes and the constant inputs stay on this side. An exception in a Python op aborts the
+process, so a bridge node never raises. It hands the error to `runs`, and says so in its last
+output, the status.
 """
 
 from __future__ import annotations
 
-import collections
-import itertools
-import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from onnxruntime_extensions import PyOp, onnx_op
 
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array, Operator
-from onnx_bev._opdef.shapes import Shape, show
+from onnx_bev._opdef.shapes import Shape, may_match, show
 from onnx_bev._opdef.tensors import elem_type
 from onnx_bev._ops.registry import OPERATORS
-from onnx_bev._passes.sites import PRIVATE_DOMAIN
-from onnx_bev._runtime import lifecycle
-from onnx_bev._runtime.padding import Runner
+from onnx_bev._passes.foreign.faults import explain
+from onnx_bev._passes.unknown import PRIVATE_DOMAIN
+from onnx_bev._runtime import lifecycle, runs
 
-_FIRST_TICKET = 7_000_000_000_000
-_KEPT_TICKETS = 4096
-"""A ticket goes unclaimed when another node of the same run fails first."""
+Runner = Callable[[Sequence[Array]], Sequence[Any]]
 
 
 class _Result:
     """Hands the extension an array where it would call `.flatten().tolist()`, 200 times slower.
 
-    It copies the bytes unchecked, so the array must be C-contiguous, of the declared type, and no larger
-    than `shape`.
+    It copies the bytes unchecked. So the array must be C-contiguous, of the declared type, and no
+    larger than `shape`.
     """
 
     __slots__ = ("array", "shape")
 
     def __init__(self, array: Array, shape: Shape) -> None:
-        self.array, self.shape = array, shape
+        self.array = array
+        self.shape = shape
 
     def flatten(self) -> _Result:
         return self
@@ -50,27 +48,61 @@ class _Result:
         return self.array
 
 
+_SUCCEEDED = _Result(np.zeros((), np.int64), ())
+_FAILED = _Result(np.array(-2, np.int64), ())
+"""Added to the sizes of an empty result, it gives a shape that Reshape refuses."""
+
+
+@dataclass
+class Output:
+    """What onnxruntime has been told about an output of a bridge node."""
+
+    dtype: np.dtype[Any]
+    declared: Shape | None
+    is_direct: bool
+    """Whether the node writes straight to the caller, who may have allocated `declared`."""
+    _last_shape: Shape | None = None
+
+    def wrap(self, array: Array | None, label: str) -> _Result:
+        if array is None:
+            return self.placeholder()
+        if array.dtype != self.dtype or not array.flags.c_contiguous:
+            raise TypeError(f"{label}: the kernel's result has the wrong type or layout")
+        shape = array.shape
+        if shape != self._last_shape:
+            if self.declared is not None and not may_match(shape, self.declared):
+                found, declared = show(shape), show(self.declared)
+                raise InputError(
+                    f"{label}: the result is {found}, but the model declares {declared}"
+                )
+            self._last_shape = shape
+        return _Result(array, shape)
+
+    def placeholder(self) -> _Result:
+        """A result with no data, in a shape that onnxruntime survives."""
+        declared = self.declared or (None,)
+        return _Result(
+            np.empty(0, self.dtype), declared if self.is_direct else (0,) * len(declared)
+        )
+
+
 @dataclass
 class Target:
     """What a handle stands for."""
 
-    call: Runner
+    run: Runner
+    outputs: Sequence[Output]
     label: str
-    fixed_shapes: Sequence[Shape | None]
-    """For outputs that the user may have allocated, the only shape that onnxruntime survives."""
-    note: str
+    doc_string: str
 
 
 _targets: dict[int, Target] = {}
-_failures: collections.OrderedDict[int, BaseException] = collections.OrderedDict()
-_tickets = itertools.count(_FIRST_TICKET)
-_OK = _Result(np.zeros((), np.int64), ())
 
 
 def add(target: Target) -> int:
-    handle = secrets.randbits(
-        62
-    )  # a saved copy of the private graph must never match a later session
+    """Return a handle for `target`, which the caller must `release`."""
+    # It is random, so that a saved copy of a private graph never matches a later session's node.
+    handle = secrets.randbits(62)
     _targets[handle] = target
     return handle
 
@@ -80,65 +112,43 @@ def release(handles: Sequence[int]) -> None:
         del _targets[handle]
 
 
-def claim(error: BaseException) -> BaseException | None:
-    """The exception behind an error of onnxruntime's, if one of our guards caused it."""
-    for number in re.findall(r"idx=(\d{13})", str(error)):
-        if failure := _failures.pop(int(number), None):
-            return failure
-    return None
-
-
 def op_type(op: Operator, inputs: int) -> str:
     return f"{op.name}_{op.since}_{inputs}"
 
 
-def _register(op: Operator) -> None:
-    dtypes = [np.dtype(tensor.types.widest) for tensor in op.outputs]
-    blanks = [np.empty(0, dtype) for dtype in dtypes]
+def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
+    if lifecycle.stopping() or runs.current.failure is not None:
+        raise lifecycle.Stopped
+    pairs = zip(target.outputs, target.run(arrays))  # noqa: B905 - the keyword costs 0.2 us
+    return (*[output.wrap(array, target.label) for output, array in pairs], _SUCCEEDED)
 
-    def invoke(handle: Array, *arrays: Array) -> tuple[_Result, ...]:
-        target = None
+
+def _register(op: Operator) -> None:
+    dtypes = [np.dtype(spec.types.widest) for spec in op.outputs]
+    unknown = Target(lambda arrays: (), [Output(dtype, None, False) for dtype in dtypes], "", "")
+
+    def python_op(handle: Array, *arrays: Array) -> tuple[_Result, ...]:
+        target = unknown
         try:
             target = _targets[handle.item()]
-            if lifecycle.stopping():
-                raise SystemExit
-            results = []
-            for result, blank, fixed in zip(target.call(arrays), blanks, target.fixed_shapes):  # noqa: B905
-                if result is None:
-                    result = blank
-                elif result.dtype != blank.dtype or not result.flags.c_contiguous:
-                    raise TypeError(
-                        f"{target.label}: the kernel's result has the wrong type or layout"
-                    )
-                elif fixed is not None and result.shape != fixed:
-                    raise InputError(
-                        f"{target.label}: the result is {show(result.shape)}, but the model declares {show(fixed)}"
-                    )
-                results.append(_Result(result, result.shape))
-            return (*results, _OK)
+            return _invoke(target, arrays)
+        except InputError as error:
+            # A new one, because this one's traceback keeps the copies of the inputs alive.
+            runs.fail(InputError(explain(str(error), target.doc_string)))
         except BaseException as error:
-            if target and isinstance(error, InputError):
-                error = InputError(
-                    f"{error}{target.note}"
-                )  # without the traceback, which holds the inputs
-            ticket = next(_tickets)
-            _failures[ticket] = error
-            if len(_failures) > _KEPT_TICKETS:
-                _failures.popitem(last=False)
-            shapes = target.fixed_shapes if target else [None] * len(blanks)
-            dummies = [
-                _Result(blank, fixed or (0,)) for blank, fixed in zip(blanks, shapes, strict=True)
-            ]
-            return (*dummies, _Result(np.array(ticket, np.int64), ()))
+            runs.fail(error)
+        return (*[output.placeholder() for output in target.outputs], _FAILED)
 
+    # An omitted input makes a graph invalid here, so there is an op for each number of inputs.
     for count in range(len(op.inputs) + 1):
         onnx_op(
             op_type=f"{PRIVATE_DOMAIN}::{op_type(op, count)}",
             inputs=[PyOp.dt_int64, *[PyOp.undefined] * count],
             outputs=[*(elem_type(dtype.name) for dtype in dtypes), PyOp.dt_int64],
-        )(invoke)
+        )(python_op)
 
 
-# All at once, under the import lock: adding an operator to a domain that a live session uses segfaults.
+# Adding an op to a domain that a live session uses segfaults. So all are added at once, under the
+# import lock.
 for _op in OPERATORS:
     _register(_op)

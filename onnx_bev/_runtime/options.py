@@ -1,83 +1,159 @@
-"""Preparing SessionOptions. They cannot be copied, so the user's object gains what our sessions need."""
+"""The SessionOptions with which a session opens. The user's own are left as they were."""
 
 from __future__ import annotations
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-import onnxruntime
-from onnxruntime_extensions import get_library_path
+from onnxruntime import ExecutionMode, SessionOptions
+from onnxruntime.capi._pybind_state import InferenceSession as NativeSession
+from onnxruntime_extensions import Opdef, get_library_path
 
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
 from onnx_bev._ops.registry import OPERATORS
-from onnx_bev._passes.sites import PRIVATE_DOMAIN
+from onnx_bev._passes.unknown import PRIVATE_DOMAIN, NodeKind, knows
 from onnx_bev._runtime import bridge
 
 _SPINNING = "session.intra_op.allow_spinning"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-_lock = threading.Lock()
+_BRIDGE_OP = NodeKind(PRIVATE_DOMAIN, bridge.op_type(OPERATORS[0], 0), 1)
+_EXTENSION_OP = NodeKind("ai.onnx.contrib", "NegPos", 1)
+_EMPTY_MODEL = onnx.parser.parse_model(
+    '<ir_version: 8, opset_import: ["": 18]> g (float x) => (float y) { y = Identity(x) }'
+).SerializeToString()
+
+_lock = threading.RLock()
+"""Held while the user's options differ from what the user set."""
+_python_op_counts: weakref.WeakKeyDictionary[SessionOptions, int] = weakref.WeakKeyDictionary()
+"""The user's options into which we loaded the extension, and how many Python ops it then had."""
 
 
 def _new_lock() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
 
 on_fork(_new_lock)
 
 
-def _entry(options: onnxruntime.SessionOptions, key: str) -> str | None:
+@dataclass(frozen=True)
+class Needs:
+    """What a model asks of its options."""
+
+    extension: bool = False
+    kernels: bool = False
+    """Whether it has our nodes."""
+    users_library: bool = False
+    """Whether it has a node that only a library in the user's options has."""
+    data_folder: Path | None = None
+
+
+def _entry(options: SessionOptions, key: str) -> str:
     try:
         return options.get_session_config_entry(key)
     except RuntimeError:
-        return None
+        return ""
 
 
-def _knows(options: onnxruntime.SessionOptions, domain: str, op_type: str) -> bool:
-    """Whether the options already load an operator. The probe fails to load either way, so nothing runs."""
-    probe = onnx.parser.parse_model(
-        f'<ir_version: 8, opset_import: ["{domain}": 1]> probe (float x) => (float y)'
-        f"{{ a, b = {domain}.{op_type} (x)  y = {domain}.Absent (a) }}"
-    )
-    profiling, options.enable_profiling = options.enable_profiling, False
-    try:
-        onnxruntime.InferenceSession(probe.SerializeToString(), options, ["CPUExecutionProvider"])
-    except Exception as error:
-        return not (op_type in str(error) and "not a registered" in str(error))
-    finally:
-        options.enable_profiling = profiling
-    raise AssertionError("onnxruntime loaded an operator that does not exist")
+def has_data_folder(options: SessionOptions | None) -> bool:
+    with _lock:
+        return options is not None and bool(_entry(options, _DATA_FOLDER))
 
 
 @contextlib.contextmanager
-def prepared(
-    options: onnxruntime.SessionOptions | None, data_folder: Path | None, kernels: bool
-) -> Iterator[onnxruntime.SessionOptions]:
-    """Options with which to open a session inside the block. `kernels` says whether it has our nodes."""
+def without_profiling(options: SessionOptions) -> Iterator[SessionOptions]:
+    """For loading a model of our own, which would leave an empty profile behind."""
     with _lock:
-        if options is None:
-            options = onnxruntime.SessionOptions()
-            options.register_custom_ops_library(get_library_path())
-        elif not _knows(options, PRIVATE_DOMAIN, bridge.op_type(OPERATORS[0], 0)):
-            # Loading the library a second time would break every later session with these options.
-            if not _knows(options, "ai.onnx.contrib", "NegPos"):
-                options.register_custom_ops_library(get_library_path())
-            elif kernels:
-                raise Error(
-                    "these SessionOptions loaded onnxruntime-extensions before onnx_bev added its operators; "
-                    "leave out that register_custom_ops_library call, since onnx_bev makes it for you"
-                )
-        if kernels and _entry(options, _SPINNING) is None:
-            options.add_session_config_entry(
-                _SPINNING, "0"
-            )  # spinning workers take the kernels' cores
-        if data_folder:
-            if _entry(options, _DATA_FOLDER) != str(data_folder):
-                options.add_session_config_entry(_DATA_FOLDER, str(data_folder))
-            yield options  # under the lock, lest another thread point these options at another folder
-            return
-    yield options
+        profiling, options.enable_profiling = options.enable_profiling, False
+        try:
+            yield options
+        finally:
+            options.enable_profiling = profiling
+
+
+def copy(options: SessionOptions | None) -> SessionOptions:
+    """A copy with every setting and weight, but without providers or libraries of operators.
+
+    onnxruntime makes one only for a session, which here is loaded and never initialised.
+    """
+    if options is None:
+        return SessionOptions()
+    with without_profiling(options):
+        result = NativeSession(options, _EMPTY_MODEL, False, False).session_options
+    result.enable_profiling = options.enable_profiling
+    return result
+
+
+def tuned(given: SessionOptions | None, needs: Needs) -> SessionOptions:
+    """A copy with what our kernels prefer. It is safe to open other models with."""
+    options = copy(given)
+    if needs.kernels and not _entry(options, _SPINNING):
+        # onnxruntime's idle workers would spin on the cores that the kernels' threads need.
+        options.add_session_config_entry(_SPINNING, "0")
+    return options
+
+
+@contextlib.contextmanager
+def prepared(given: SessionOptions | None, needs: Needs) -> Iterator[SessionOptions]:
+    """Options with which to open a session inside the block."""
+    if given is not None and (needs.users_library or given.has_providers()):
+        with _lock:  # a copy would lose those, so these options must serve
+            if needs.extension:
+                _load_extension_once(given, needs)
+            with _adjusted(given, needs):
+                yield given
+        return
+    options = tuned(given, needs)
+    if needs.extension:
+        options.register_custom_ops_library(get_library_path())
+    yield set_for(options, needs)
+
+
+def set_for(options: SessionOptions, needs: Needs) -> SessionOptions:
+    """Change options, so that they suit one model alone."""
+    if needs.kernels:
+        options.execution_mode = ExecutionMode.ORT_SEQUENTIAL  # see `runs`
+    if needs.data_folder:
+        options.add_session_config_entry(_DATA_FOLDER, str(needs.data_folder))
+    return options
+
+
+@contextlib.contextmanager
+def _adjusted(options: SessionOptions, needs: Needs) -> Iterator[None]:
+    mode = options.execution_mode
+    try:
+        set_for(options, needs)
+        yield
+    finally:
+        options.execution_mode = mode
+        if needs.data_folder:  # an entry cannot be removed, but an empty one counts as unset
+            options.add_session_config_entry(_DATA_FOLDER, "")
+
+
+def _load_extension_once(options: SessionOptions, needs: Needs) -> None:
+    """Loading it a second time would break every later session with these options."""
+    python_ops = len(Opdef._odlist)
+    if options in _python_op_counts:
+        # The options point into a list of ops that has since moved, so using them would segfault.
+        if _python_op_counts[options] != python_ops:
+            raise Error(
+                "a Python operator was registered after these SessionOptions were first used; "
+                "make new ones"
+            )
+        return
+    with without_profiling(options):
+        has_extension, has_bridge = knows(options, _EXTENSION_OP), knows(options, _BRIDGE_OP)
+    if not has_extension:
+        options.register_custom_ops_library(get_library_path())
+        _python_op_counts[options] = python_ops
+    elif needs.kernels and not has_bridge:
+        raise Error(
+            "these SessionOptions loaded onnxruntime-extensions before onnx_bev added its "
+            "operators; leave out that register_custom_ops_library call, since onnx_bev makes it"
+        )

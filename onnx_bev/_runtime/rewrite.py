@@ -1,71 +1,63 @@
-"""Turning one of our nodes, in a session's private copy of the model, into a guarded bridge node."""
+"""Turning our nodes, in a session's private copy of the model, into bridge nodes."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._compute.context import Context
-from onnx_bev._errors import ModelError
 from onnx_bev._opdef import TensorSpec
 from onnx_bev._opdef.call import BoundCall, widened
-from onnx_bev._opdef.shapes import Shape, known
+from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.editing import is_used, label, replace, trace_for
-from onnx_bev._passes.foreign import conversion_note
-from onnx_bev._passes.inference import dtype_of
-from onnx_bev._passes.sites import PRIVATE_DOMAIN, Site
-from onnx_bev._runtime import bridge
-from onnx_bev._runtime.padding import without_padding
-from onnx_bev._tracing import Term, Trace
+from onnx_bev._passes.editing import replace, trace_for
+from onnx_bev._passes.sites import Site
+from onnx_bev._passes.unknown import PRIVATE_DOMAIN
+from onnx_bev._passes.values import dtype_of, is_used, label, shape_of
+from onnx_bev._runtime import bridge, padding
+from onnx_bev._tracing import Term, Trace, data_type
+
+_LARGEST_DIRECT_BYTES = 2**29
+"""A direct output is allocated even to report an error, and the extension aborts if that fails."""
 
 
-def _operand(g: Trace, tensor: TensorSpec, value: ir.Value) -> Term:
-    """float16 aborts the bridge, and so could a value whose type we do not know."""
-    safe = dtype_of(value) not in (None, "float16")
-    return g.term(value) if safe else g.term(value).to(tensor.types.widest)
+def bind(
+    model: ir.Model, site: Site, constants: Constants, context: Context
+) -> tuple[bridge.Target, list[str]]:
+    """Make what will run for a node. Also returns the names of the inputs that it must be fed."""
+    node = site.node
+    arrays = {name: widened(array) for name, array in site.constant_inputs(constants).items()}
+    fed = [name for name in site.inputs if name not in arrays]
+    call = BoundCall(site.op, site.attrs, label(node), fed, arrays, context, site.sizes.inputs)
+    run = padding.without_padding(site, call, padding.trimmable(site, constants))
+    outputs = [
+        bridge.Output(np.dtype(spec.types.widest), shape_of(value), _is_direct(model, spec, value))
+        for spec, value in zip(site.op.outputs, node.outputs, strict=True)
+    ]
+    return bridge.Target(run, outputs, label(node), node.doc_string or ""), fed
 
 
-def _fixed_shape(
-    model: ir.Model, value: ir.Value, dtype: str | None, shape: Shape | None
-) -> Shape | None:
-    """The shape of an output that the bridge may write straight to the caller, sparing a copy.
+def _is_direct(model: ir.Model, spec: TensorSpec, value: ir.Value) -> bool:
+    """Whether the bridge node may write an output straight to the caller, which spares a copy.
 
-    A bridge node aborts the process if its output was allocated with another shape, by IO binding or by
-    onnxruntime's reuse of buffers. Only for a graph output of fixed shape does onnxruntime check first.
+    It aborts the process if its output was allocated with another shape, by IO binding or by
+    onnxruntime's reuse of buffers. Only for a graph output of fixed shape does onnxruntime check.
     """
-    final = value.graph is model.graph and value.is_graph_output() and not value.uses()
-    return shape if final and dtype not in (None, "float16") and shape and known(*shape) else None
+    is_final = value.graph is model.graph and value.is_graph_output() and not value.uses()
+    shape = shape_of(value)
+    if not is_final or dtype_of(value) != spec.types.widest or not shape or not known(*shape):
+        return False
+    return math.prod(shape) * np.dtype(spec.types.widest).itemsize <= _LARGEST_DIRECT_BYTES
 
 
-def rewrite(model: ir.Model, site: Site, model_constants: Constants, context: Context) -> int:
-    """Replace the site's node, and return the handle that the caller must release."""
-    node, op, inputs = site.node, site.op, site.inputs
-    fed = [name for name in inputs if name not in site.constants]
-    constants = {name: widened(array) for name, array in site.constants.items()}
-    dtypes = [dtype_of(value) for value in node.outputs]
-    if model.opset_imports[""] < 15 and any(
-        v.name and t is None for v, t in zip(node.outputs, dtypes, strict=True)
-    ):
-        raise ModelError(
-            f"{label(node)}: the type of its output is unknown; declare it in value_info"
-        )
-    fixed = [
-        _fixed_shape(model, value, dtype, site.sizes.outputs.get(tensor.name))
-        for tensor, value, dtype in zip(op.outputs, node.outputs, dtypes, strict=True)
-    ]
-    call = BoundCall(op, site.attrs, label(node), fed, constants, context, site.sizes.inputs)
-    handle = bridge.add(
-        bridge.Target(
-            without_padding(site, call, model_constants), label(node), fixed, conversion_note(node)
-        )
-    )
-
-    g = trace_for(node)
-    operands = [
-        _operand(g, tensor, inputs[tensor.name]) for tensor in op.inputs if tensor.name in fed
-    ]
-    *raw, status = g.op(
+def rewrite(site: Site, target: bridge.Target, fed: list[str], handle: int, opset: int) -> None:
+    """Replace the site's node with a bridge node that passes `handle` and the `fed` inputs."""
+    node, op = site.node, site.op
+    g = trace_for(node, opset)
+    operands = [_operand(g, spec, site.inputs[spec.name]) for spec in op.inputs if spec.name in fed]
+    *raw_results, status = g.op(
         bridge.op_type(op, len(fed)),
         handle,
         *operands,
@@ -73,27 +65,46 @@ def rewrite(model: ir.Model, site: Site, model_constants: Constants, context: Co
         domain=PRIVATE_DOMAIN,
     )
     g.tape.nodes[-1].name = node.name or g.tape.nodes[-1].name
-    # A ticket is out of this Gather's range, so onnxruntime fails the run with the ticket in its message.
-    zero = g.Gather(np.zeros(1, np.int64), status)
-    g.tape.nodes[-1].name = f"{zero.value.name}_raises_the_onnx_bev_error"
+    _declare(status, np.dtype(np.int64), rank=0)
 
     results: list[Term | None] = []
-    for tensor, value, dtype, result, shape in zip(
-        op.outputs, node.outputs, dtypes, raw, fixed, strict=True
-    ):
-        if shape is None and is_used(value):
-            result = g.Reshape(
-                result, g.Shape(result) + zero
-            )  # no copy, but consumers now wait for the guard
-            g.Gather(
-                result, np.zeros(0, np.int64)
-            )  # a second reader, or onnxruntime merges it into a next Reshape
-            if dtype is None:
-                result = g.CastLike(
-                    result, next(inputs[t.name] for t in op.inputs if t.types == tensor.types)
-                )
-            elif dtype == "float16":
-                result = result.to(dtype)
-        results.append(result if is_used(value) else None)
+    for slot, (raw, output) in enumerate(zip(raw_results, target.outputs, strict=True)):
+        _declare(raw, output.dtype, None if output.declared is None else len(output.declared))
+        if output.is_direct:
+            results.append(raw)
+        elif is_used(node.outputs[slot]):
+            results.append(_in_output_type(site, slot, _guarded(raw, status)))
+        else:
+            results.append(None)
     replace(node, g, results)
-    return handle
+
+
+def _operand(g: Trace, spec: TensorSpec, value: ir.Value) -> Term:
+    """float16 aborts a bridge node, and so could a value whose type we do not know."""
+    is_safe = dtype_of(value) not in (None, "float16")
+    return g.term(value) if is_safe else g.term(value).to(spec.types.widest)
+
+
+def _declare(term: Term, dtype: np.dtype, rank: int | None) -> None:
+    """Give a bridge node's output a type and a rank, which OpenVINO's provider needs.
+
+    Its sizes stay unknown, or onnxruntime would plan to reuse another value's buffer for it.
+    """
+    term.value.dtype = data_type(dtype)
+    term.value.shape = None if rank is None else ir.Shape([None] * rank)
+
+
+def _guarded(raw: Term, status: Term) -> Term:
+    """`raw` through a Reshape, which copies nothing, and fails if the bridge node did.
+
+    That ends a run whose RunOptions are the user's, so that `runs.fail` could not stop it.
+    """
+    return raw.trace.Reshape(raw, raw.trace.Shape(raw) + status)
+
+
+def _in_output_type(site: Site, slot: int, result: Term) -> Term:
+    spec, dtype = site.op.outputs[slot], dtype_of(site.node.outputs[slot])
+    if dtype is None:
+        peer = next(other for other in site.op.inputs if other.types == spec.types)
+        return result.trace.CastLike(result, site.inputs[peer.name])
+    return result if dtype == spec.types.widest else result.to(dtype)

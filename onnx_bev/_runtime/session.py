@@ -2,51 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import onnx_ir as ir
 import onnxruntime
-from onnx_ir.passes.common import NameFixPass
 
-from onnx_bev._compute.buffers import Buffers
-from onnx_bev._compute.context import Context
 from onnx_bev._compute.threads import Pool
 from onnx_bev._errors import ModelError, raise_problems
-from onnx_bev._opdef import DOMAIN
-from onnx_bev._passes.check import analyse
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.loading import Source, load
-from onnx_bev._passes.sites import PRIVATE_DOMAIN, unknown_nodes
-from onnx_bev._runtime import bridge, lifecycle, options
-from onnx_bev._runtime.rewrite import rewrite
+from onnx_bev._passes.loading import from_proto
+from onnx_bev._passes.reading import Source, read_proto
+from onnx_bev._passes.unknown import is_about_unknown_node, unrunnable_nodes
+from onnx_bev._runtime import bridge, feeds, lifecycle, options, runs
+from onnx_bev._runtime.opening import plan_opening
 
-_Stock = onnxruntime.InferenceSession
 _async_pool = Pool("onnx_bev-async")
-
-
-def _guarded(method: Callable[..., Any], *args: Any) -> Any:
-    try:
-        return lifecycle.protect(method, *args)
-    except Exception as error:
-        failure = bridge.claim(error)
-        if failure is None:
-            raise
-    raise failure
 
 
 class InferenceSession(onnxruntime.InferenceSession):
     """An `onnxruntime.InferenceSession` that also runs our nodes, and those that `convert` knows.
 
-    The arguments and methods are onnxruntime's, and the model may also be a ModelProto. Kernels use up to
-    `sess_options.intra_op_num_threads` threads.
+    A model that has neither goes to onnxruntime as it is.
+
+    Args:
+        path_or_bytes: The model: a path, bytes or a ModelProto.
+        sess_options: As in onnxruntime. Our kernels use up to `intra_op_num_threads` threads.
+        providers: As in onnxruntime. Our nodes run on the CPU whatever they are.
+        provider_options: As in onnxruntime.
+        **kwargs: As in onnxruntime.
 
     Raises:
-        ModelError: The model cannot be opened. Problems of our nodes are all listed, as by `check_model`.
-        InputError: From a run in which one of our nodes met a bad value. The session stays usable.
+        ModelError: The model cannot be opened. Every problem of our nodes is listed.
     """
 
     def __init__(
@@ -57,53 +46,44 @@ class InferenceSession(onnxruntime.InferenceSession):
         provider_options: Sequence[dict[Any, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        loaded = load(path_or_bytes)
-        model = loaded.model
-        sites, problems = analyse(model)
-        if problems:
-            raise_problems(problems + unknown_nodes(model))
-        self._bev_needs = (loaded.data_folder, bool(sites))
-        self._bev_options = sess_options
-        if sites:
-            handles: list[int] = []
-            weakref.finalize(self, bridge.release, handles).atexit = False
-            model.opset_imports.setdefault("", 18)
-            model.opset_imports[PRIVATE_DOMAIN] = 1
-            constants, threads = (
-                Constants(model),
-                sess_options.intra_op_num_threads if sess_options else 0,
-            )
-            buffers = Buffers()
-            for site in sites:
-                handles.append(rewrite(model, site, constants, Context(threads, buffers)))
-            NameFixPass()(model)
-            if sess_options and sess_options.optimized_model_filepath:
-                warnings.warn(
-                    "the optimised model holds private nodes: read it, but do not run it",
-                    stacklevel=2,
-                )
-        model.opset_imports.pop(DOMAIN, None)
-        with options.prepared(sess_options, *self._bev_needs) as prepared:
-            try:
-                super().__init__(
-                    ir.to_proto(model).SerializeToString(),
-                    prepared,
-                    providers,
-                    provider_options,
-                    **kwargs,
-                )
-            except Exception as error:
-                if not type(error).__module__.startswith(("onnxruntime", "google.protobuf")):
-                    raise  # about the arguments, not the model
-                # The options may load other libraries, so unknown nodes count only once onnxruntime has failed.
-                raise_problems(unknown_nodes(model) if "registered" in str(error).lower() else [])
-                raise ModelError(f"onnxruntime cannot open the model: {error}") from None
+        handles: list[int] = []
+        weakref.finalize(self, bridge.release, handles).atexit = False
+        opening = plan_opening(path_or_bytes, sess_options, handles)
+        self._bev_needs = opening.needs
+        if handles and sess_options and sess_options.optimized_model_filepath:
+            message = "the optimised model holds private nodes: read it, but do not run it"
+            warnings.warn(message, stacklevel=2)
+        try:
+            super().__init__(opening.model, sess_options, providers, provider_options, **kwargs)
+        except Exception as error:
+            if not _is_about_the_model(error):
+                raise
+            raise opening.unreadable or _refusal(path_or_bytes, error) from None
+        inputs = self.get_inputs()
+        self._bev_required = [item.name for item in inputs if not item.type.startswith("optional")]
         lifecycle.sessions.add(self)
 
-    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """Reopen the session with other providers."""
-        with options.prepared(self._bev_options, *self._bev_needs):
-            super().set_providers(providers, provider_options)
+    def _create_inference_session(self, *args: Any, **kwargs: Any) -> None:
+        """onnxruntime calls this to open the session, and again when its providers change."""
+        given, needs = self._sess_options_initial, self._bev_needs
+        if not needs.extension and not needs.data_folder:
+            super()._create_inference_session(*args, **kwargs)
+            return
+        with options.prepared(given, needs) as prepared:
+            self._sess_options = prepared
+            super()._create_inference_session(*args, **kwargs)
+        # `get_session_options` returns these, and they may be used for another model.
+        self._sess_options = options.tuned(given, needs)
+
+    def _bev_run(
+        self, run: Callable[[Any], Any], given: Collection[str] | None, run_options: Any
+    ) -> Any:
+        """Call `run(run_options)`, which has values for the `given` inputs, if those are known."""
+        if not self._bev_needs.extension:
+            return run(run_options)
+        if given is not None:
+            feeds.require(self._bev_required, given)
+        return runs.guarded(run, run_options)
 
     def run(
         self,
@@ -111,8 +91,21 @@ class InferenceSession(onnxruntime.InferenceSession):
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> Any:
-        """Compute the named outputs, or all of them."""
-        return _guarded(_Stock.run, self, output_names, input_feed, run_options)
+        """Compute outputs from arrays.
+
+        Args:
+            output_names: The outputs to compute, or None for all.
+            input_feed: The inputs by name.
+            run_options: An `onnxruntime.RunOptions`.
+
+        Returns:
+            A list of the outputs.
+
+        Raises:
+            InputError: One of our nodes met a bad value. The session stays usable.
+        """
+        run = functools.partial(super().run, output_names, input_feed)
+        return self._bev_run(run, feeds.with_values(input_feed), run_options)
 
     def run_with_ort_values(
         self,
@@ -121,13 +114,17 @@ class InferenceSession(onnxruntime.InferenceSession):
         run_options: Any = None,
     ) -> Any:
         """Like `run`, from and to OrtValues."""
-        return _guarded(
-            _Stock.run_with_ort_values, self, output_names, input_dict_ort_values, run_options
-        )
+        run = functools.partial(super().run_with_ort_values, output_names, input_dict_ort_values)
+        return self._bev_run(run, feeds.with_values(input_dict_ort_values), run_options)
+
+    def io_binding(self) -> onnxruntime.IOBinding:
+        """A new binding, for `run_with_iobinding`."""
+        return feeds.Binding(self) if self._bev_needs.extension else super().io_binding()
 
     def run_with_iobinding(self, iobinding: Any, run_options: Any = None) -> None:
-        """Run on the inputs and outputs of an `io_binding()`."""
-        _guarded(_Stock.run_with_iobinding, self, iobinding, run_options)
+        """Like `run`, on the inputs and outputs of an `io_binding()`."""
+        run = functools.partial(super().run_with_iobinding, iobinding)
+        self._bev_run(run, feeds.bound_names(iobinding), run_options)
 
     def run_with_ortvaluevector(
         self,
@@ -138,17 +135,13 @@ class InferenceSession(onnxruntime.InferenceSession):
         fetches: Any,
         fetch_devices: Any,
     ) -> None:
-        """Run on OrtValueVectors."""
-        _guarded(
-            _Stock.run_with_ortvaluevector,
-            self,
-            run_options,
-            feed_names,
-            feeds,
-            fetch_names,
-            fetches,
-            fetch_devices,
-        )
+        """Like `run`, on OrtValueVectors."""
+        stock_run = super().run_with_ortvaluevector
+
+        def run(own_options: Any) -> None:
+            stock_run(own_options, feed_names, feeds, fetch_names, fetches, fetch_devices)
+
+        self._bev_run(run, feed_names, run_options)
 
     def run_async(
         self,
@@ -158,10 +151,10 @@ class InferenceSession(onnxruntime.InferenceSession):
         user_data: Any,
         run_options: Any = None,
     ) -> None:
-        """Run on another thread, then call `callback(results, user_data, error_message)` there.
+        """Like `run`, on another thread, which then calls `callback(results, user_data, error)`.
 
-        That thread is Python's: onnxruntime's own would abort the process if the callback raised or the
-        interpreter exited first.
+        That thread is Python's. onnxruntime's own would abort the process if the callback raised,
+        or if the interpreter exited first.
         """
         feed = dict(input_feed)
         self._validate_input(list(feed))
@@ -177,3 +170,16 @@ class InferenceSession(onnxruntime.InferenceSession):
                 sys.excepthook(*sys.exc_info())
 
         _async_pool.executor.submit(work)
+
+
+def _is_about_the_model(error: Exception) -> bool:
+    """A TypeError, say, is about the arguments. A message with a damaged name cannot be decoded."""
+    from_the_runtime = type(error).__module__.startswith(("onnxruntime", "google.protobuf"))
+    return from_the_runtime or isinstance(error, UnicodeError)
+
+
+def _refusal(source: Source, error: Exception) -> ModelError:
+    """Say why onnxruntime failed. A provider may add operators, so only now is a node unknown."""
+    if is_about_unknown_node(error):
+        raise_problems(unrunnable_nodes(from_proto(read_proto(source), source).model))
+    return ModelError(f"onnxruntime cannot open the model: {error}")

@@ -92,7 +92,8 @@ def bev_pool_v2(
         )
         try:
             positions, ranks_bev = (
-                torch.from_numpy(array).to(ranks_bev.device) for array in expand_arrays(*arrays)
+                torch.from_numpy(array).to(ranks_bev.device)
+                for array in expand_arrays(*arrays, 2**31)
             )
         except ModelError as error:
             raise InputError(f"bev_pool_v2: {error}") from None

@@ -1,0 +1,56 @@
+"""How a converted pooling node reports fed values that have no right result.
+
+A graph cannot raise an error. So a fault becomes one more point, whose rank is a negative code that
+BEVPoolV3 refuses. The node's doc string says what the codes mean, which lets the session word the
+error for a saved file too.
+"""
+
+from __future__ import annotations
+
+import re
+
+from onnx_bev._tracing import Term, Trace
+
+NOTE = "Converted from "
+"""How the doc string of a converted node starts."""
+
+_FIRST_CODE = -(2**30)
+_MOST_KINDS = 8
+
+
+class Faults:
+    """The tests of one node's inputs. Of several faults, the one added first is reported."""
+
+    def __init__(self, g: Trace) -> None:
+        self._g = g
+        self._codes: list[Term] = []
+        self.note = ""
+        """The lines to add to the doc string."""
+
+    def add(self, flags: Term, message: str, numbers: Term | None = None) -> None:
+        """Fail if a flag is set. A `#` in `message` stands for its position, or its number."""
+        kind = len(self._codes)
+        position = self._g.where_true(flags).cut(0, 1)
+        if numbers is not None:
+            position = numbers.take(position)
+        self._codes.append((_FIRST_CODE - kind) - position * _MOST_KINDS)
+        self.note += f"\nRank {_FIRST_CODE - kind} - {_MOST_KINDS} * # means: {message}"
+
+    def appended(self, positions: Term, cells: Term) -> tuple[Term, Term]:
+        """The points' positions and cells, with one more point if there is a fault."""
+        code = self._g.vector(*self._codes).cut(0, 1)
+        return self._g.vector(positions, code * 0), self._g.vector(cells, code)
+
+
+def explain(message: str, doc_string: str) -> str:
+    """Reword an operator's error about a node that has this doc string."""
+    if not doc_string.startswith(NOTE):
+        return message
+    origin, *meanings = doc_string.split("\n")
+    refusal = re.search(r"input 'ranks_bev' has (-\d+) at .*", message)
+    if refusal and int(refusal[1]) <= _FIRST_CODE:
+        position, kind = divmod(_FIRST_CODE - int(refusal[1]), _MOST_KINDS)
+        if kind < len(meanings):
+            meaning = meanings[kind].partition("means: ")[2].replace("#", str(position), 1)
+            message = message[: refusal.start()] + meaning
+    return f"{message}. {origin}"

@@ -1,0 +1,16 @@
+"""Every converter."""
+
+from __future__ import annotations
+
+from onnx_bev._passes.foreign import attention, pillars, pooling, sampling
+
+ALL = (*pooling.CONVERTERS, *pillars.CONVERTERS, *attention.CONVERTERS, *sampling.CONVERTERS)
+
+
+def _domain_and_type(name: str) -> tuple[str, str]:
+    domain, _, op_type = name.rpartition("::")
+    return domain, op_type
+
+
+CONVERTERS = {_domain_and_type(name): converter for converter in ALL for name in converter.names}
+"""By a node's domain and type."""

@@ -1,0 +1,134 @@
+"""Inferring types and shapes in one sweep, in files whose own declarations cannot be trusted.
+
+Tools that edit a graph leave stale shapes behind, and an exporter can only guess what comes out of
+a custom node. So every declaration is set aside first. It then only fills the gaps that inference
+leaves, and a guessed shape does not even do that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import onnx_ir as ir
+
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._opdef.shapes import Shape, known, may_match
+from onnx_bev._passes.shapes import standard
+from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
+from onnx_bev._passes.values import bodies, set_shape, shape_of
+
+_DECLARED = "onnx_bev.declared"
+_GUESSED = "onnx_bev.guessed"
+_NOTHING = Description(None, None)
+
+
+def declared(value: ir.Value) -> Description:
+    """What the file said about a value, once `set_aside` has run. A guessed shape is left out."""
+    return value.meta.get(_DECLARED, _NOTHING)
+
+
+def _computed_values(model: ir.Model) -> Iterator[ir.Value]:
+    for node in model.graph.all_nodes():
+        yield from node.outputs
+
+
+def set_aside(model: ir.Model, foreign_nodes: Iterable[ir.Node] = ()) -> None:
+    """Clear the declarations, and mark those at and after `foreign_nodes` as guessed."""
+    for value in _computed_values(model):
+        value.meta[_DECLARED] = Description(value.type, shape_of(value))
+        value.type = value.shape = None
+
+    pending = [value for node in foreign_nodes for value in node.outputs]
+    owners = {body: node for node in model.graph.all_nodes() for body in bodies(node)}
+    while pending:
+        value = pending.pop()
+        if _GUESSED in value.meta:
+            continue
+        claimed = declared(value)
+        value.meta[_GUESSED] = claimed.shape
+        value.meta[_DECLARED] = Description(claimed.type, None)
+        pending += [output for user in value.consumers() for output in user.outputs]
+        if value.is_graph_output() and value.graph in owners:
+            pending += owners[value.graph].outputs
+
+
+def in_order(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The nodes, each after those of its subgraphs, and including any that replace the last."""
+    for node in graph:
+        for body in bodies(node):
+            _type_body_inputs(node, body)
+            yield from in_order(body)
+        yield node
+
+
+def _type_body_inputs(node: ir.Node, body: ir.Graph) -> None:
+    """A Loop or a Scan hands its inputs on in order. Their shapes may change from step to step."""
+    for outer, inner in zip(node.inputs, body.inputs, strict=False):
+        if outer is not None and inner.type is None:
+            inner.type = outer.type
+
+
+def _from_body(node: ir.Node) -> list[Description]:
+    """The outputs of an If, a Loop or a Scan have the types of its body's last outputs."""
+    inner = bodies(node)[0].outputs[::-1]
+    types = [value.type for value in inner] + [None] * len(node.outputs)
+    return [Description(found, None) for found in types[: len(node.outputs)][::-1]]
+
+
+def refine(shape: Shape | None, other: Shape | None) -> Shape | None:
+    """`shape` with its gaps filled from `other`, unless the two contradict each other."""
+    if shape is None or other is None or not may_match(shape, other):
+        return other if shape is None else shape
+    return tuple(
+        second if first is None or (known(second) and not known(first)) else first
+        for first, second in zip(shape, other, strict=True)
+    )
+
+
+class Sweep:
+    """Infers the outputs of the nodes that it is given. They must come `in_order`."""
+
+    def __init__(self, model: ir.Model) -> None:
+        standard.fill_in(model)  # it alone sees into functions, and knows every old operator
+        self._symbolic = SymbolicShapes(model.opset_imports)
+
+    def infer(self, node: ir.Node) -> None:
+        results = _from_body(node) if bodies(node) else self._symbolic.infer(node)
+        for value, found in zip(node.outputs, results, strict=True):
+            value.type = value.type or found.type or declared(value).type
+            inferred = refine(shape_of(value), found.shape)
+            set_shape(value, refine(inferred, declared(value).shape))
+
+
+def restore(model: ir.Model) -> None:
+    """Give the standard nodes back the declarations that held, and drop what was inferred.
+
+    A runtime takes declared shapes on trust, and has an inference of its own. So only the graphs'
+    outputs, which a valid file must describe, keep what the sweep found.
+    """
+    for value in _computed_values(model):
+        producer = value.producer()
+        if producer is not None and producer.domain != DOMAIN:
+            _restore(value)
+
+
+def _restore(value: ir.Value) -> None:
+    claimed, inferred = declared(value), shape_of(value)
+    holds = claimed.shape is not None and claimed.type == value.type
+    if claimed.shape is not None and inferred is not None:
+        holds = holds and may_match(inferred, claimed.shape)
+    if not value.is_graph_output():
+        set_shape(value, claimed.shape if holds else None)
+    elif holds:
+        set_shape(value, refine(claimed.shape, inferred))
+    else:
+        set_shape(value, _with_names(inferred, value.meta.get(_GUESSED, claimed.shape)))
+
+
+def _with_names(inferred: Shape | None, doubtful: Shape | None) -> Shape | None:
+    """An inferred shape, with the rank and the names of a declared one where it lacks them."""
+    if doubtful is None or (inferred is not None and len(inferred) != len(doubtful)):
+        return inferred
+    # Exporters have been seen to give two sizes that differ the same name.
+    names = tuple(dim if not known(dim) and doubtful.count(dim) == 1 else None for dim in doubtful)
+    return refine(names, inferred)

@@ -1,0 +1,130 @@
+"""Following shape arithmetic, one node at a time, with onnx-shape-inference.
+
+An export without constant folding computes the target of each Reshape from Shape, Gather and
+Concat nodes. onnx's inference loses even the rank there, while this library keeps the numbers.
+
+The library works on copies of the values. It writes its own symbols and constants into them, and
+it would read a size called `num-points` as a subtraction.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import onnx_ir as ir
+from onnx_shape_inference import ShapeInferenceContext, registry
+
+from onnx_bev._opdef.shapes import Dim, Shape, known
+from onnx_bev._passes.constants import stored_tensor
+from onnx_bev._passes.values import bodies, shape_of
+from onnx_bev._passes.weights import SMALL_BYTES, byte_size
+
+# These keep the work for a node bounded, however large its tensors are.
+_LONGEST_VECTOR = 64
+_MOST_SYMBOLS_PER_NODE = 256
+_LONGEST_EXPRESSION = 48
+_LARGEST_SIZE = 2**63 - 1
+
+
+class Description(NamedTuple):
+    """What is known about a value. Either part may be None."""
+
+    type: ir.TypeProtocol | None
+    shape: Shape | None
+
+
+class _BoundedContext(ShapeInferenceContext):
+    symbols_left = 0
+
+    def new_symbolic_dim(self) -> ir.SymbolicDim:
+        """Concat asks for one for every element of a vector, after it has set the shape."""
+        self.symbols_left -= 1
+        if self.symbols_left < 0:
+            raise OverflowError("too many symbols")
+        return super().new_symbolic_dim()
+
+    def set_symbolic_value(self, value: ir.Value, data: list[Any]) -> None:
+        if len(data) <= _LONGEST_VECTOR and all(map(_is_modest, data)):
+            super().set_symbolic_value(value, data)
+
+
+def _is_modest(dim: int | ir.SymbolicDim) -> bool:
+    if isinstance(dim, int):
+        return abs(dim) <= _LARGEST_SIZE
+    return dim.value is not None and len(dim.value) <= _LONGEST_EXPRESSION
+
+
+class SymbolicShapes:
+    """Call `infer` for the nodes in their order, and settle each one's outputs before the next."""
+
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        registry.collect()
+        self._context = _BoundedContext(opsets)
+        self._copies: dict[ir.Value, ir.Value] = {}
+        self._settled: set[ir.Value] = set()
+        self._symbols: dict[str, ir.SymbolicDim] = {}
+        self._names: dict[str | None, str] = {}
+
+    def infer(self, node: ir.Node) -> list[Description]:
+        """What the library finds for each output. It finds nothing for a node that is broken."""
+        context = self._context
+        rule = registry.get(node.domain, node.op_type, context.get_opset_version(node.domain))
+        if rule is None or bodies(node):
+            return [Description(None, None)] * len(node.outputs)
+        inputs = [None if value is None else self._as_input(value) for value in node.inputs]
+        outputs = [ir.Value(name=value.name) for value in node.outputs]
+        copy = ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs)
+        context.symbols_left = _MOST_SYMBOLS_PER_NODE
+        with contextlib.suppress(Exception):  # onnx's checker or the runtime reports the node
+            rule(context, copy)
+        self._copies.update(zip(node.outputs, outputs, strict=True))
+        return [self._describe(output) for output in outputs]
+
+    def _describe(self, copy: ir.Value) -> Description:
+        if copy.shape is None or not isinstance(copy.type, ir.TensorType):
+            return Description(copy.type, None)
+        return Description(copy.type, tuple(map(self._from_library, copy.shape)))
+
+    def _from_library(self, dim: int | ir.SymbolicDim) -> Dim:
+        """Only a number, or a name that the model has, means anything outside the library."""
+        if isinstance(dim, int):
+            return dim if 0 <= dim <= _LARGEST_SIZE else None
+        return self._names.get(dim.value)
+
+    def _as_input(self, value: ir.Value) -> ir.Value:
+        """A value's copy, with whatever has become known about the value by other means."""
+        if value not in self._copies:
+            self._copies[value] = ir.Value(name=value.name)
+        copy = self._copies[value]
+        if value in self._settled:
+            return copy
+        self._settled.add(value)
+        copy.type = value.type
+        if (shape := shape_of(value)) is not None:
+            same_rank = copy.shape is not None and len(copy.shape) == len(shape)
+            own = copy.shape if copy.shape is not None and same_rank else [None] * len(shape)
+            copy.shape = ir.Shape(map(self._to_library, shape, own))
+        tensor = stored_tensor(value)
+        if tensor is not None:
+            in_memory = not isinstance(tensor, ir.ExternalTensor)
+            if in_memory and byte_size(tensor) <= SMALL_BYTES:
+                copy.const_value = tensor
+            else:  # the library would find a large Constant's data through the copy's node
+                self._copies[value] = copy = ir.Value(type=copy.type, shape=copy.shape)
+        return copy
+
+    def _to_library(self, dim: Dim, own: int | ir.SymbolicDim | None) -> int | ir.SymbolicDim:
+        """The library's form of a size, for which it may have an expression of its `own`."""
+        if known(dim):
+            return dim
+        if isinstance(own, ir.SymbolicDim) and _is_modest(own):
+            return own
+        self._context.symbols_left = 1
+        if dim is None:
+            return self._context.new_symbolic_dim()
+        if dim not in self._symbols:
+            self._symbols[dim] = self._context.new_symbolic_dim()
+            self._names[self._symbols[dim].value] = dim
+        return self._symbols[dim]

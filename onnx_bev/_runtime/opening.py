@@ -1,0 +1,82 @@
+"""Deciding what onnxruntime is given for a model, and what its options need."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import NamedTuple
+
+import onnx
+from onnxruntime import SessionOptions
+
+from onnx_bev._errors import ModelError
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._passes.foreign.table import CONVERTERS
+from onnx_bev._passes.loading import from_proto, serialize
+from onnx_bev._passes.reading import Source, is_text, path_of, proto_nodes, read_proto
+from onnx_bev._passes.unknown import PRIVATE_DOMAIN, NodeKind, extension_knows, is_standard, knows
+from onnx_bev._runtime.options import Needs, without_profiling
+from onnx_bev._runtime.private_model import make_private
+from onnx_bev._runtime.supplied_weights import settle_weights
+
+
+class Opening(NamedTuple):
+    model: str | os.PathLike[str] | bytes
+    needs: Needs
+    unreadable: ModelError | None = None
+    """Why it is no ONNX model. It may still be in onnxruntime's own format."""
+
+
+def plan_opening(source: Source, options: SessionOptions | None, handles: list[int]) -> Opening:
+    """A model that needs nothing of ours is passed on as it is. Any handles go into `handles`."""
+    try:
+        proto = read_proto(source)
+    except ModelError as error:
+        if isinstance(source, onnx.ModelProto):
+            raise
+        return Opening(source, Needs(), error)
+
+    kinds = _node_kinds(proto)
+    ours = {kind for kind in kinds if _is_ours_or_foreign(kind)}
+    needs = _library_needs(kinds - ours, options)
+    path = path_of(source)
+    if not ours and not (path and is_text(path)):
+        model = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+        return Opening(model, needs)
+
+    loaded = from_proto(proto, source)
+    folder = settle_weights(loaded, options)
+    make_private(loaded, options, handles)
+    needs = dataclasses.replace(
+        needs, extension=needs.extension or bool(handles), kernels=bool(handles), data_folder=folder
+    )
+    return Opening(serialize(loaded.model).SerializeToString(), needs)
+
+
+def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
+    """The kinds of the nodes that are neither standard nor calls of the user's own functions."""
+    opsets = {opset.domain: opset.version for opset in proto.opset_import}
+    names = {(node.domain, node.op_type) for node in proto_nodes(proto)}
+    names -= {(item.domain, item.name) for item in proto.functions if item.domain != DOMAIN}
+    return {
+        NodeKind("" if domain == "ai.onnx" else domain, op_type, opsets.get(domain, 1))
+        for domain, op_type in names
+        if isinstance(domain, str)
+        and isinstance(op_type, str)  # not if the text is damaged
+        and not is_standard(domain, op_type)
+    }
+
+
+def _is_ours_or_foreign(kind: NodeKind) -> bool:
+    return kind.domain in (DOMAIN, PRIVATE_DOMAIN) or (kind.domain, kind.op_type) in CONVERTERS
+
+
+def _library_needs(kinds: set[NodeKind], options: SessionOptions | None) -> Needs:
+    custom = [kind for kind in kinds if not knows(None, kind)]
+    in_extension = [kind for kind in custom if extension_knows(kind)]
+    others = [kind for kind in custom if kind not in in_extension]
+    users_library = False
+    if options is not None and others:
+        with without_profiling(options):
+            users_library = any(knows(options, kind) for kind in others)
+    return Needs(extension=bool(in_extension), users_library=users_library)

@@ -1,0 +1,55 @@
+"""The copy of a model that onnxruntime is given in place of the user's."""
+
+from __future__ import annotations
+
+import onnxruntime
+from onnx_ir.passes.common import NameFixPass
+
+from onnx_bev._compute.buffers import Buffers
+from onnx_bev._compute.context import Context
+from onnx_bev._errors import raise_problems
+from onnx_bev._opdef import DOMAIN
+from onnx_bev._passes.loading import Loaded
+from onnx_bev._passes.resolve import Resolved, resolve
+from onnx_bev._passes.shapes import sweep
+from onnx_bev._passes.unknown import PRIVATE_DOMAIN, unrunnable_nodes
+from onnx_bev._passes.values import dtype_of
+from onnx_bev._runtime import bridge
+from onnx_bev._runtime.rewrite import bind, rewrite
+
+_GUARD_OPSET = 7
+_CAST_LIKE_OPSET = 15
+
+
+def make_private(
+    loaded: Loaded, options: onnxruntime.SessionOptions | None, handles: list[int]
+) -> None:
+    """Convert the model, and replace our nodes. The bridge's handles are added to `handles`."""
+    model = loaded.model
+    resolved = _resolve(loaded)
+    threads = options.intra_op_num_threads if options else 0
+    buffers = Buffers()
+    bound = [
+        bind(model, site, resolved.constants, Context(threads, buffers)) for site in resolved.sites
+    ]
+    sweep.restore(model)
+    for site, (target, fed) in zip(resolved.sites, bound, strict=True):
+        handles.append(bridge.add(target))
+        rewrite(site, target, fed, handles[-1], model.opset_imports[""])
+    model.opset_imports.pop(DOMAIN, None)
+    if resolved.sites:
+        model.opset_imports[PRIVATE_DOMAIN] = 1
+        NameFixPass()(model)
+
+
+def _resolve(loaded: Loaded) -> Resolved:
+    loaded.model.opset_imports.setdefault("", 18)
+    resolved = resolve(loaded, _GUARD_OPSET)
+    if resolved.problems:
+        raise_problems(resolved.problems + unrunnable_nodes(loaded.model))
+    outputs = [value for site in resolved.sites for value in site.node.outputs]
+    has_unknown_type = any(value.name and dtype_of(value) is None for value in outputs)
+    if has_unknown_type and loaded.model.opset_imports[""] < _CAST_LIKE_OPSET:
+        sweep.restore(loaded.model)
+        return resolve(loaded, _CAST_LIKE_OPSET)
+    return resolved
