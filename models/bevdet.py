@@ -24,7 +24,7 @@ HEIGHT, WIDTH, CHANNELS = 256, 704, 64
 
 
 class BEVDet(nn.Module):
-    """Images `[cameras, 3, 256, 704]` in; a class heatmap and box regressions on a 128 x 128 grid out."""
+    """From images `[cameras, 3, 256, 704]` to a heatmap and box regressions on the grid."""
 
     def __init__(self, ranks: Ranks) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Write the three models of `onnx-bev demo` into this folder. Their source is onnx_bev/_cli/demo/models.py."""
+"""Write the demo's three models here. Their source is onnx_bev/_cli/demo/models.py."""
 
 from pathlib import Path
 

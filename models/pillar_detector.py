@@ -1,6 +1,6 @@
 """A pillar detector, from raw points to boxes, with seeded random weights: its boxes mean nothing.
 
-`python -m models.pillar_detector OUT.onnx [--columns 5]` exports it for KITTI's or nuScenes' sweeps.
+`python -m models.pillar_detector OUT.onnx [--columns 5]` exports it for KITTI or nuScenes.
 """
 
 from __future__ import annotations

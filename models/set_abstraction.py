@@ -1,6 +1,6 @@
 """PV-RCNN's set abstraction of raw points, with seeded random weights: its features mean nothing.
 
-`python -m models.set_abstraction OUT.onnx [--columns 5]` exports it for KITTI's or nuScenes' sweeps.
+`python -m models.set_abstraction OUT.onnx [--columns 5]` exports it for KITTI or nuScenes.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ KEYPOINTS, RADII, SAMPLES = 2048, (0.4, 0.8), 16
 
 
 class SetAbstraction(nn.Module):
-    """Points `[N, columns]` in; keypoints `[2048, 3]` and the features of their neighbourhoods `[2048, 64]` out."""
+    """From points `[N, columns]` to keypoints `[2048, 3]` and their features `[2048, 64]`."""
 
     def __init__(self, columns: int) -> None:
         super().__init__()

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from onnx_bev import functional, geometry, reference, tiling
     from onnx_bev._passes.check import check_model, infer_shapes
     from onnx_bev._passes.convert import convert
+    from onnx_bev._passes.fixing import fix_inputs
+    from onnx_bev._passes.float16.halving import to_float16
     from onnx_bev._passes.lower import lower
     from onnx_bev._runtime.session import InferenceSession
 
@@ -30,12 +32,14 @@ __all__ = [
     "ModelError",
     "check_model",
     "convert",
+    "fix_inputs",
     "functional",
     "geometry",
     "infer_shapes",
     "lower",
     "reference",
     "tiling",
+    "to_float16",
 ]
 
 # Loaded on first use, so that importing the package loads no numba, onnxruntime or torch.
@@ -44,7 +48,9 @@ _HOMES = {
     "check_model": "_passes.check",
     "infer_shapes": "_passes.check",
     "convert": "_passes.convert",
+    "fix_inputs": "_passes.fixing",
     "lower": "_passes.lower",
+    "to_float16": "_passes.float16.halving",
 }
 
 

@@ -26,6 +26,8 @@ class _Reference(OpRun):
         node = self.onnx_node
         op = operators(self.run_params["opsets"][DOMAIN])[node.op_type]
         arrays = [None if value is None else np.asarray(value) for value in inputs]
+        # The evaluator adds the defaults of the newest version, which may have more attributes.
+        attrs = {attribute.name: attrs[attribute.name] for attribute in node.attribute}
         results = call(op, arrays, attrs, None, f"node {node.name!r} ({node.op_type})")
         # The evaluator refuses None as a result, even for an omitted output.
         return tuple(np.empty(0, np.float32) if result is None else result for result in results)

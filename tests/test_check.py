@@ -162,3 +162,47 @@ def test_importing_and_checking_load_no_back_end():
     """,
         with_torch=True,
     )
+
+
+@pytest.mark.parametrize(
+    ("node", "declared", "message"),
+    [
+        (f'y = {POOL} ("", feat, "", "", ranks, ranks)', "float", "it has 6 inputs, expected 5"),
+        (f'y, z = {POOL} ("", feat, "", "", ranks)', "float", "it has 2 outputs, expected 1"),
+        (f'y = {POOL} ("", feat, "", "", ranks)', "int32", "declared as int32, but is float32"),
+    ],
+)
+def test_counts_and_declared_types(node, declared, message):
+    text = f"g (float[P, 4] feat, int32[P] ranks) => ({declared}[1, 1, 2, 3, 4] y) {{ [n] {node} }}"
+    assert re.search(f"node 'n' .*{message}", problems(parse(text)))
+
+
+def test_a_git_lfs_pointer():
+    assert "git lfs pull" in problems(
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n"
+    )
+
+
+@pytest.mark.parametrize("with_ours", [False, True])
+@pytest.mark.parametrize(
+    ("node", "runs"),
+    [
+        ("SimplifiedLayerNormalization(x, x)", True),
+        ("com.microsoft.Gelu(x)", True),
+        ("com.microsoft.Mystery(x)", False),
+        ("ai.onnx.contrib.Inverse(x)", True),
+        ("ai.onnx.contrib.Mystery(x)", False),
+        ("Mystery(x)", False),
+        ("Mish(x)", False),  # newer than the model's opset
+    ],
+)
+def test_the_checker_and_the_session_agree(node, runs, with_ours):
+    last = "onnx_bev.SelectWithBytesMask(t, t, m)" if with_ours else "Identity(t)"
+    text = f"g (float[1, 1] x, bool[1, 1] m) => (float[1, 1] y) {{ t = {node}  u = {last}  y = Neg(u) }}"
+    model = parse(text, 13, ["com.microsoft", "ai.onnx.contrib"])
+    if runs:
+        onnx_bev.check_model(model)
+        feed = {"x": np.ones((1, 1), "f4"), "m": np.ones((1, 1), bool)}
+        assert onnx_bev.InferenceSession(onnx_bev.convert(model)).run(None, feed)[0] < 0
+    else:
+        assert node.partition("(")[0].rpartition(".")[2] in problems(model)

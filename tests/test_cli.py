@@ -11,6 +11,7 @@ from PIL import Image
 import onnx_bev
 from onnx_bev._cli.demo import models, pipeline, scenes, street
 from onnx_bev._cli.main import main
+from tests import test_fix_inputs
 from tests.support import (
     OPS,
     SHARED,
@@ -20,6 +21,7 @@ from tests.support import (
     model_of,
     needs_shared,
     parse,
+    python,
     reference,
     stock,
 )
@@ -103,12 +105,19 @@ def test_run_from_sweeps():
         ("run pool.onnx inputs.npz -o nowhere/out.npz", "cannot write"),
         ("run pool.onnx inputs.npz -o .", "not a regular file"),
         ("run sweep.onnx pickled.npy", "cannot read pickled.npy"),
-        ("run sweep.onnx pool.onnx", "not an .npy or .npz file"),
-        ("run sweep.onnx .", "no input_*.pb"),
+        ("run sweep.onnx pool.onnx", "not an .npy or .npz file, a .bin or .pcd sweep, a folder"),
+        ("run sweep.onnx empty", "no input_*.pb"),
         ("run sweep.onnx odd.bin", "do not divide into rows of 4"),
         ("run sweep.onnx five.pcd.bin", "nuScenes sweep of 5 columns"),
         ("convert strange.onnx out.npz", r"'Odd\x1b[2J'"),
         ("lower strange.onnx out.npz", "cannot lower 1 node"),
+        ("run sweep.onnx odd.bin --atol 1", "go with --expect"),
+        ("run sweep.onnx ~nobody-here/x.npy", "No such file"),
+        pytest.param(f"run sweep.onnx {'n' * 300}", "name too long", id="long input name"),
+        ("convert sweep.onnx loop", "not a regular file"),
+        ("convert sweep.onnx /", "not a regular file"),
+        ("convert pool.onnx out.npz --fix wide.npy", "the model has no input 'wide'"),
+        ("demo --scene huge.json", "'columns' is 1000"),
         ("demo --scene pool.onnx", "cannot read pool.onnx"),
     ],
 )
@@ -121,6 +130,11 @@ def test_errors_are_plain_and_lose_nothing(command, message, capfd):
     strange = onnx.load("sweep.onnx")
     strange.graph.node[0].op_type = "Odd\x1b[2J"
     onnx.save(strange, "strange.onnx")
+    Path("empty").mkdir()
+    Path("loop").symlink_to("loop")
+    Path("huge.json").write_text(
+        json.dumps({"cameras": [], "boxes": [], "lidar": {"columns": 10**400}})
+    )
     Path("out.npz").write_text("older")
     before = sorted(Path().iterdir())
     assert main(command.split()) == 1
@@ -156,6 +170,38 @@ def test_lower_keeps_external_data_even_in_place():
             onnx_bev.InferenceSession(target).run(None, feeds(CASE, ["feat"])), reference(OP, CASE)
         )
     assert_same(stock(onnx.load("pool.onnx")).run(None, feeds(CASE, ["feat"])), reference(OP, CASE))
+
+
+def test_convert_says_what_it_did_and_keeps_permissions(capsys):
+    onnx.save(test_fix_inputs.MODEL, "theirs.onnx")
+    Path("theirs.onnx").chmod(0o600)
+    np.savez("rig.npz", **test_fix_inputs.CALIBRATION)
+    succeeds("convert", "theirs.onnx", "theirs.onnx", "--fix", "rig.npz")
+    assert capsys.readouterr().out.splitlines() == [
+        "fixed the inputs 'ranks_depth', 'ranks_feat', 'ranks_bev', 'starts', 'lengths'",
+        "converted 1 bev_pool_v2 node to BEVPoolV3",
+        "wrote theirs.onnx",
+    ]
+    assert [value.name for value in onnx.load("theirs.onnx").graph.input] == ["depth", "feat"]
+    assert Path("theirs.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_damaged_models_end_in_no_traceback():
+    python("""
+        import contextlib, io, tempfile, numpy as np
+        from onnx_bev._cli.main import main
+        from tests.test_untidy_files import untidy
+        rng, sound, statuses = np.random.default_rng(0), untidy().SerializeToString(), set()
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+            for number in range(300):
+                data = bytearray(sound)
+                data[rng.integers(len(data))] = rng.choice([0, 1, 2, 7, 8, 127, 255])
+                open(f"{folder}/m.onnx", "wb").write(data)
+                command = ["check", "run", "convert", "lower"][number % 4]
+                out = [f"{folder}/out.onnx"] * (number % 4 > 1)
+                statuses.add(main([command, f"{folder}/m.onnx", *out]))
+        assert statuses == {0, 1}
+    """)
 
 
 def cell_of(box):

@@ -30,13 +30,13 @@ INTERVALS = {  # starts, lengths
     "unsorted, with gaps and mixed cells": ([5, 2], [4, 2]),
     "only padding": ([0], [0]),
 }
-BROKEN = {
-    "lengths": ([0, 2], [1]),
-    "leaves the": ([7], [3]),
-    "leaves": ([-1], [1]),
-    "leave": ([0], [-1]),
-    "share": ([0, 7], [1, 1]),
-    "overlap": ([0, 2], [9, 7]),
+BROKEN = {  # starts, lengths, the error
+    "unpaired": ([0, 2], [1], "starts .* lengths"),
+    "past the end": ([0, 7], [0, 3], r"interval 1\b.* leaves the"),
+    "before the start": ([-1], [1], r"interval 0\b.* leaves the"),
+    "negative length": ([0], [-1], r"interval 0\b.* leaves the"),
+    "one cell twice": ([9, 0, 7], [0, 1, 1], "intervals? 1 .*shares? "),
+    "overlapping": ([0, 2], [9, 7], "intervals.* overlap"),
 }
 
 
@@ -134,8 +134,8 @@ def test_autoware(intervals, constant):
     )
 
 
-def pillars(count, x=2):
-    voxels = np.array([[0, 0, 1, x], [0, 0, 0, 1], [9, 9, 99, -5]], "i4")
+def pillars(count, x=2, frame=0):
+    voxels = np.array([[0, 0, 1, x], [frame, 0, 0, 1], [9, 9, 99, -5]], "i4")
     inputs = {
         "features": np.arange(1, 7, dtype="f4").reshape(3, 2),
         "voxel_idxs": voxels,
@@ -158,6 +158,7 @@ def test_pillar_scatter_with_its_invalid_keepdims():
     [
         ("mmdeploy", "MMCVMultiScaleDeformableAttention", {"im2col_step": 64}, "i8"),
         ("npu", "MultiScaleDeformableAttn", {}, "i4"),
+        ("", "MultiScaleDeformableAttn", {}, "i4"),
     ],
 )
 def test_attention(domain, op_type, attrs, dtype):
@@ -170,7 +171,7 @@ def test_attention(domain, op_type, attrs, dtype):
 
 
 def broken(cause, constant):
-    inputs = seven(*BROKEN[cause])
+    inputs = seven(*BROKEN[cause][:2])
     return foreign(
         "mmdeploy",
         "bev_pool_v2",
@@ -182,21 +183,60 @@ def broken(cause, constant):
 
 @pytest.mark.parametrize("cause", BROKEN)
 def test_constant_intervals_that_cannot_be_right(cause):
-    with pytest.raises(onnx_bev.ModelError, match=f"node 'theirs'.*{cause}"):
+    with pytest.raises(onnx_bev.ModelError, match=f"node 'theirs'.*{BROKEN[cause][2]}"):
         onnx_bev.convert(broken(cause, constant=True)[0])
+
+
+def bad_runs():
+    for cause, (*_, message) in BROKEN.items():
+        yield *broken(cause, constant=False), message
+    for count in (4, -1):
+        yield *pillars(count), "the pillar count of frame 0 is out of range"
+    yield *pillars(2, x=3), "pillar 0 is off the grid"
+    yield *pillars(2, frame=1), "pillar 1 is of another frame"
+    for changes, message in (
+        ({"ranks_depth": RANKS["ranks_depth"][:5]}, "interval 1 leaves the ranks"),
+        ({"ranks_bev": CELLS + 6}, "the cell of interval 1 is off the grid"),
+        ({"ranks_feat": RANKS["ranks_feat"].astype("i8") + 2**32}, "'ranks_feat' has 2147483647"),
+    ):
+        inputs = seven([0, 0], [0, 9]) | changes
+        yield (
+            foreign("", "BEVPoolV2TRT", inputs, {"out_height": 2, "out_width": 3}),
+            inputs,
+            message,
+        )
 
 
 def test_inputs_that_cannot_be_right():
     python("""
         from tests.test_convert import *
-        runs = [(broken(cause, False), -2 if cause == "share" else -1) for cause in BROKEN]
-        runs += [(pillars(4), -1), (pillars(-1), -1), (pillars(2, x=3), 2**31 - 1)]
-        short = {**seven([0], [9]), "ranks_depth": RANKS["ranks_depth"][:5]}
-        runs += [((foreign("", "BEVPoolV2TRT", short, {"out_height": 2, "out_width": 3}), short), -1)]
-        for (model, inputs), code in runs:
-            with pytest.raises(onnx_bev.InputError, match=f"node 'theirs'.* has {code} at .*Converted from .*{code}"):
-                onnx_bev.InferenceSession(model).run(None, inputs)
+        for model, inputs, message in bad_runs():
+            for form in (model, onnx_bev.convert(model)):
+                with pytest.raises(onnx_bev.InputError, match=f"node 'theirs'.*{message}"):
+                    onnx_bev.InferenceSession(form).run(None, inputs)
     """)
+
+
+def test_a_pillar_count_for_each_of_two_frames_is_refused():
+    _, inputs = pillars(2)
+    inputs["voxel_num"] = np.int32([1, 1])
+    with pytest.raises(onnx_bev.ModelError, match="one at a time"):
+        onnx_bev.convert(foreign("", "PPScatterPlugin", inputs, {"dense_shape": [2, 3]}))
+
+
+@pytest.mark.parametrize("dynamic_batch", [False, True])
+def test_tensorrts_scatter_keeps_frames_apart(dynamic_batch):
+    _, frame = pillars(2)
+    inputs = {name: np.stack([array, array]) for name, array in frame.items()}
+    inputs["voxel_num"] = np.int32([2, 1])
+    model = foreign("", "PillarScatterPlugin", inputs, {"dense_shape": [2, 3]})
+    for value in model.graph.input if dynamic_batch else ():
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    expected = np.zeros((2, 2, 2, 3), "f4")
+    expected[:, :, 1, 2], expected[0, :, 0, 1] = (1, 2), (3, 4)
+    onnx.checker.check_model(onnx_bev.convert(model), full_check=True)
+    for session in (onnx_bev.InferenceSession(model), stock(onnx_bev.lower(model))):
+        assert_same(session.run(None, inputs), [expected])
 
 
 def test_channels_come_through_an_earlier_converted_node():
@@ -211,7 +251,7 @@ def test_channels_come_through_an_earlier_converted_node():
 
 def test_nodes_that_cannot_run_are_listed_together():
     model = parse(
-        "g (float[1] x) => (float[1] y) { a = spconv.Conv(x) b = spconv.Conv(a) y = MultiScaleDeformableAttnTRT(b) }",
+        "g (float[1] x) => (float[1] y) { a = spconv.Conv(x) b = spconv.Conv(a) y = MysteryTRT(b) }",
         13,
         ["spconv"],
     )
@@ -224,6 +264,4 @@ def test_nodes_that_cannot_run_are_listed_together():
         with pytest.raises(onnx_bev.ModelError) as raised:
             function(model)
         assert "2 nodes of type 'Conv' in domain 'spconv'" in str(raised.value)
-        assert "1 node of type 'MultiScaleDeformableAttnTRT' in domain 'ai.onnx'" in str(
-            raised.value
-        )
+        assert "1 node of type 'MysteryTRT' in domain 'ai.onnx'" in str(raised.value)

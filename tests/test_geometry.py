@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnx_bev import InputError
-from onnx_bev.geometry import Grid, camera_ranks
+from onnx_bev.geometry import Grid, Ranks, camera_ranks, intervals
 from tests.support import SHARED, needs_shared
 
 # One camera at the origin that looks along +x; its three pixels look left, ahead and right.
@@ -28,6 +28,30 @@ def test_worked_example_and_the_two_edges():
     # At 1.5 m the pixels are at y = 0.75, 0 and -0.75; at 2.5 m at y = 1.25, 0 and -1.25.
     assert listed() == [[0, 1, 2, 4], [0, 1, 2, 1], [4, 4, 1, 5]]
     assert listed(edge="truncate") == [[0, 1, 2, 4, 5], [0, 1, 2, 1, 2], [4, 4, 1, 5, 2]]
+
+
+def test_bevfusions_grid_has_x_in_the_rows():
+    grid = Grid(x=(0, 3, 1), y=(-1, 1, 1), z=(-1, 1, 2), rows="x")
+    cells = listed(grid=grid)[2]
+    assert (grid.shape, cells) == ((1, 3, 2), [3, 3, 2, 5])
+    assert grid.coordinates([*cells[2:], 9]).tolist() == [[1, 0, 0, 0], [2, 1, 0, 0], [1, 1, 0, 1]]
+
+
+def test_intervals():
+    ranks = camera_ranks(**RIG)
+    found = [array.tolist() for array in intervals(ranks)]
+    assert found == [[2, 0, 1, 4], [2, 0, 1, 1], [1, 4, 4, 5], [0, 1, 3], [1, 2, 1]]
+    padded = intervals(ranks, pad_to=(6, 4))
+    assert [array.tolist() for array in padded[2:]] == [
+        [1, 4, 4, 5, 0, 0],
+        [0, 1, 3, 0],
+        [1, 2, 1, 0],
+    ]
+    assert {array.dtype.name for array in padded} == {"int32"}
+    with pytest.raises(InputError, match="there are 4 ranks and 3 intervals"):
+        intervals(ranks, pad_to=(3, 9))
+    with pytest.raises(InputError, match="one length"):
+        intervals(Ranks([0], [0], [0, 1]))
 
 
 def test_scale_and_crop_undo_a_larger_image():

@@ -6,8 +6,8 @@ import pytest
 
 import onnx_bev
 from onnx_bev._cli.demo import models, scenes, street
-from onnx_bev._cli.files import read_sweep
 from onnx_bev._cli.main import main
+from onnx_bev._cli.sweeps import read_bin
 from tests.support import ROOT, SHARED, assert_same, needs_shared, stock
 
 torch = pytest.importorskip("torch")
@@ -61,7 +61,7 @@ def test_lidar_network(name, sweep, columns, tmp_path):
         xyz = street.generate().points[::3]
         np.hstack([xyz, np.random.default_rng(0).random((len(xyz), 1), "f4")]).tofile(file)
     module.export(columns, path)
-    network, points = module.build(columns), read_sweep(file, columns)
+    network, points = module.build(columns), read_bin(file, columns)
     arrange = by_position if name == "pillar_detector" else list
     for session in sessions(path):
         for cloud in (points[::7], points):

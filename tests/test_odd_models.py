@@ -54,6 +54,41 @@ def test_external_data_in_a_constant_node(opset, tmp_path):
     verify(tmp_path / "m.onnx", feeds(CASE, ["feat"]), reference(OP, CASE))
 
 
+@pytest.mark.parametrize("as_node", [False, True])
+def test_a_sparse_constant(as_node):
+    model = parse("""g (float x, bool[1, 4] m) => (float[1, 4] y)
+        { y = onnx_bev.SelectWithBytesMask(w, x, m) }""")
+    parts = numpy_helper.from_array(np.float32([5]), "w"), numpy_helper.from_array(np.array([1]))
+    sparse = helper.make_sparse_tensor(*parts, [1, 4])
+    if as_node:
+        model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=sparse))
+    else:
+        model.graph.sparse_initializer.append(sparse)
+    verify(
+        model, {"x": np.ones((), "f4"), "m": np.eye(1, 4, dtype=bool)}, [np.float32([[1, 5, 0, 0]])]
+    )
+
+
+def test_an_output_of_maps():
+    model = parse(
+        """g (float[1, 2] x, float s, bool[1, 2] m) => (seq(map(int64, float)) y) {
+            t = onnx_bev.SelectWithBytesMask(x, s, m)
+            y = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 8]> (t) }""",
+        domains=["ai.onnx.ml"],
+    )
+    feed = {"x": np.ones((1, 2), "f4"), "s": np.zeros((), "f4"), "m": np.eye(1, 2, dtype=bool)}
+    onnx_bev.check_model(model)
+    for session in (onnx_bev.InferenceSession(model), stock(onnx_bev.lower(model))):
+        assert session.run(None, feed) == [[{7: 0, 8: 1}]]
+
+
+def test_text_that_is_not_utf_8():
+    model = model_of(OP, CASE)
+    model.graph.node[0].doc_string = "C:/Users/Zo?/net.py"
+    data = model.SerializeToString().replace(b"Zo?", "Zo\xeb".encode("latin-1"))
+    verify(data, feeds(CASE), reference(OP, CASE))
+
+
 def undefined_attribute(graph):
     graph.node[0].attribute.add(name="extra")
 
@@ -67,12 +102,12 @@ def malformed_constant(graph):
     graph.node.insert(0, helper.make_node("Constant", [], ["depth"], value=3))
 
 
-def sparse_initializer(graph):
-    parts = (
-        numpy_helper.from_array(np.ones(1, "f4"), "thin"),
-        numpy_helper.from_array(np.zeros(1, "i8")),
-    )
-    graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [9]))
+def untyped_initializer(graph):
+    graph.initializer.add(name="thin", dims=[1])
+
+
+def cycle(graph):
+    graph.node[0].input[0] = "out"
 
 
 @pytest.mark.parametrize(
@@ -81,7 +116,8 @@ def sparse_initializer(graph):
         (undefined_attribute, "node 'tested'.*'extra' has no value"),
         (reference_outside_a_function, "node 'tested'.*'b' has no value"),
         (malformed_constant, "value"),
-        (sparse_initializer, "sparse initializers are not supported.*thin"),
+        (untyped_initializer, "'thin' has no element type"),
+        (cycle, "form a cycle"),
     ],
 )
 def test_refused(spoil, message):

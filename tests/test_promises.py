@@ -136,3 +136,17 @@ def test_schemas_are_the_recorded_ones():
     ours = [schema for schema in schemas if schema.domain == onnx_bev.DOMAIN]
     offered = {line for schema in ours for line in schema_lines(schema)}
     assert offered == set(recorded(r"\w+-\d+ "))
+
+
+FUNCTIONS = [line for line in recorded(r"onnx_bev\.[\w.]+\(") if "Session.run_" not in line]
+
+
+@pytest.mark.parametrize("line", FUNCTIONS, ids=name_in)
+def test_every_argument_is_documented(line):
+    if line.startswith("onnx_bev.torch"):
+        pytest.importorskip("torch")
+    item = pkgutil.resolve_name(name_in(line))
+    if not item.__module__.startswith("onnx_bev"):
+        return  # inherited as it is
+    parameters = set(inspect.signature(item).parameters) - {"self"}
+    assert parameters <= set(re.findall(r"^ +\**(\w+): ", inspect.getdoc(item), re.M))

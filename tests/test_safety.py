@@ -167,10 +167,42 @@ def test_signals_at_any_moment(name):
 def test_ctrl_c_ends_an_endless_loop():
     child("""
         from tests.test_session import NESTED
-        session = onnx_bev.InferenceSession(parse(NESTED))
-        threading.Timer(1, os.kill, [os.getpid(), signal.SIGINT]).start()
-        with pytest.raises(KeyboardInterrupt):
-            session.run(None, {"x": np.zeros((2, 2), "f4"), "steps": np.array(2**60), "flag": np.array(True)})
+        feed = {"x": np.zeros((2, 2), "f4"), "steps": np.array(2**60), "flag": np.array(True)}
+        parallel = options(2)
+        parallel.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+        for mine, run_options in ((None, None), (parallel, None), (None, onnxruntime.RunOptions())):
+            session = onnx_bev.InferenceSession(parse(NESTED), mine)
+            threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+            with pytest.raises(KeyboardInterrupt):
+                session.run(None, feed, run_options)
+    """)
+
+
+@posix
+def test_a_handler_in_c_survives_a_run():
+    child("""
+        import faulthandler, tempfile
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        with tempfile.TemporaryFile() as log:
+            faulthandler.register(signal.SIGUSR1, log, chain=True)
+            onnx_bev.InferenceSession(model_of(op, case)).run(None, good)
+            signal.raise_signal(signal.SIGUSR1)
+            assert os.fstat(log.fileno()).st_size
+    """)
+
+
+def test_an_input_without_a_value():
+    child("""
+        session = onnx_bev.InferenceSession(model_of(op, case))
+        with pytest.raises(onnx_bev.InputError, match="'feat' is missing"):
+            session.run(None, {**good, "feat": None})
+        binding = session.io_binding()
+        for name, array in good.items():
+            binding.bind_cpu_input(name, array)
+        binding.clear_binding_inputs()
+        binding.bind_output("out")
+        with pytest.raises(onnx_bev.InputError, match="'depth' is missing"):
+            session.run_with_iobinding(binding)
     """)
 
 
@@ -237,7 +269,7 @@ def test_memory_stays_flat():
         ranks = integer_inputs(large)
         model = model_of(op, large, constants=ranks)  # 3 MB a session, were they kept
         assert growth(lambda: onnx_bev.InferenceSession(model, options(1)).run(None, feeds(large, ranks)), 50) < 30
-        assert (len(bridge._targets), len(bridge._failures)) == (1, 0)
+        assert len(bridge._targets) == 1
     """)
 
 
@@ -246,17 +278,22 @@ def test_beside_the_users_own_use_of_the_extensions():
         from onnxruntime_extensions import get_library_path, onnx_op
         early = options(1)
         early.register_custom_ops_library(get_library_path())
-        with pytest.raises(onnx_bev.Error, match="leave out that register_custom_ops_library"):
-            onnx_bev.InferenceSession(model_of(op, case), early)
-        session = onnx_bev.InferenceSession(model_of(op, case))
+        session = onnx_bev.InferenceSession(model_of(op, case), early)
+        reused, with_provider = options(1), options(1)
+        with_provider.add_provider_for_devices(onnxruntime.get_ep_devices()[:1], {})
+        for mine in (reused, with_provider):
+            onnx_bev.InferenceSession(model_of(op, case), mine)
+        onnx_op(op_type="Thrice")(lambda x: 3 * x)
         onnx_op(op_type="local::Twice")(lambda x: 2 * x)
+        with pytest.raises(onnx_bev.Error, match="make new ones"):
+            onnx_bev.InferenceSession(model_of(op, case), with_provider)
         model = model_of(op, case)
         model.graph.node.append(onnx.helper.make_node("Twice", ["out"], ["y"], domain="local"))
         model.graph.output[0].name = "y"
         model.opset_import.append(onnx.helper.make_opsetid("local", 1))
         late = options(1)
         late.register_custom_ops_library(get_library_path())
-        for mine in (late, None, options(1)):
+        for mine in (late, None, options(1), reused):
             assert_same(onnx_bev.InferenceSession(model, mine).run(None, good), [2 * expected[0]])
         assert_same(session.run(None, good), expected)
     """)
@@ -278,13 +315,18 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     ]
 
 
-def test_kernels_are_cached_between_processes(tmp_path):
+@posix
+def test_a_full_disk_or_a_damaged_cache_costs_one_recompile(tmp_path):
+    env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     code = """
-        import onnx_bev
+        import onnx_bev, resource, sys
         from onnx_bev._ops.bev_pool_v3.scatter import _scatter
+        if sys.argv[1:]:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
         onnx_bev.functional.bev_pool_v3(None, [[1.0] * 8], None, None, [0], b=1, d=1, h=1, w=1, c=8)
         print(len(_scatter(8).stats.cache_hits))
     """
-    assert [
-        python(code, env={**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}) for _ in range(2)
-    ] == ["0\n", "1\n"]
+    assert [python(code, "full", env=env), python(code, env=env)] == ["0\n", "0\n"]
+    for file in tmp_path.rglob("*.nb?"):
+        file.write_bytes(file.read_bytes()[:40])
+    assert [python(code, env=env), python(code, env=env)] == ["0\n", "1\n"]

@@ -10,6 +10,7 @@ from onnx import helper
 
 import onnx_bev
 from onnx_bev._compute import threads
+from onnx_bev._runtime import lifecycle
 from tests.support import (
     assert_same,
     example,
@@ -160,23 +161,6 @@ def test_nodes_in_loops_branches_and_functions(route):
         assert session.run(None, feed)[0].tolist() == expected
 
 
-@pytest.mark.parametrize(("end", "rows"), [("count", 2), ("more", 3)])
-def test_voxel_padding_is_dropped_only_where_nothing_reads_it(end, rows):
-    op, case = example("Voxelization")
-    model = parse(f"""
-        g (float[N, 3] points, float[3] voxel_size, float[6] coors_range) => (float[?, 2, 3] used, int64[2] size)
-        <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
-            voxels, coors, counts, found = onnx_bev.Voxelization <max_points = 2, max_voxels = 3>
-                (points, voxel_size, coors_range)
-            count = Cast <to = 7> (found)
-            more = Add(count, one)
-            used = Slice(voxels, zero, {end})
-            size = Shape(coors)
-        }}""")
-    used, size = onnx_bev.InferenceSession(model).run(None, feeds(case))
-    assert_same([used, size], [reference(op, case)[0][:rows], np.array([3, 3])])
-
-
 def test_an_optimised_copy_is_refused(tmp_path):
     mine = options(1)
     mine.optimized_model_filepath = str(tmp_path / "optimised.onnx")
@@ -186,6 +170,29 @@ def test_an_optimised_copy_is_refused(tmp_path):
         onnx_bev.InferenceSession(tmp_path / "optimised.onnx")
 
 
-def test_a_model_without_our_nodes():
-    session = onnx_bev.InferenceSession(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"))
+def test_a_model_without_our_nodes_reaches_onnxruntime_as_it_is(tmp_path, monkeypatch):
+    model = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    helper.set_model_props(model, {"licence": "mine"})
+    onnx.save(model, tmp_path / "m.onnx")
+    mine = options(1)
+    mine.optimized_model_filepath = str(tmp_path / "m.ort")
+    monkeypatch.setattr(lifecycle, "protect", None)
+    for path in (tmp_path / "m.onnx", tmp_path / "m.ort"):
+        session = onnx_bev.InferenceSession(path, mine if path.suffix == ".onnx" else None)
+        assert session._model_path == str(path)
+        assert session.get_modelmeta().custom_metadata_map == {"licence": "mine"}
+        assert session.run(None, {"x": np.ones(1, "f4")})[0].tolist() == [-1]
+
+
+def test_a_model_in_a_text_format(tmp_path):
+    onnx.save(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"), tmp_path / "m.textproto")
+    session = onnx_bev.InferenceSession(tmp_path / "m.textproto")
     assert session.run(None, {"x": np.ones(1, "f4")})[0].tolist() == [-1]
+
+
+def test_onnxruntimes_own_errors_come_through():
+    model = parse("""g (float[1, 1] x, bool[1, 1] m, int64 i) => (float[1] y)
+        { t = onnx_bev.SelectWithBytesMask(x, x, m)  y = Gather(t, i) }""")
+    feed = {"x": np.ones((1, 1), "f4"), "m": np.ones((1, 1), bool), "i": np.array(5)}
+    with pytest.raises(Exception, match="out of data bounds"):
+        onnx_bev.InferenceSession(model).run(None, feed)

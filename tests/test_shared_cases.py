@@ -1,4 +1,4 @@
-"""The stored results of upstream implementations in ../shared/cases, through every route."""
+"""The stored results of upstream implementations in ../shared, through every route."""
 
 import onnx
 import pytest
@@ -7,23 +7,32 @@ from onnx.reference import ReferenceEvaluator
 import onnx_bev
 from tests.support import SHARED, assert_same, needs_shared, python
 
-FOLDERS = sorted(path.parent for path in SHARED.glob("cases/*/*/model.onnx"))
+FOLDERS = sorted(path.parent for path in SHARED.glob("cases*/*/*/model.onnx"))
+FOLDERS = [
+    folder for folder in FOLDERS if "cases2" not in folder.parts or folder.parent.name == "foreign"
+]
 pytestmark = needs_shared
 each_case = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}"
 )
 
 
-def read(folder, kind):
-    tensors = [
-        onnx.load_tensor(path) for path in sorted(folder.glob(f"test_data_set_0/{kind}_*.pb"))
+def data_sets(folder):
+    """Each set's inputs and expected outputs, by name."""
+
+    def read(data_set, kind):
+        tensors = map(onnx.load_tensor, sorted(data_set.glob(f"{kind}_*.pb")))
+        return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+
+    return [
+        (read(path, "input"), read(path, "output"))
+        for path in sorted(folder.glob("test_data_set_*"))
     ]
-    return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
 
 
 def verify(runner, folder):
-    expected = read(folder, "output")
-    assert_same(runner.run(list(expected), read(folder, "input")), list(expected.values()))
+    for inputs, expected in data_sets(folder):
+        assert_same(runner.run(list(expected), inputs), list(expected.values()))
 
 
 @each_case
@@ -38,7 +47,8 @@ def test_reference(folder):
     onnx.checker.check_model(model, full_check=True)
     if folder.parent.name == "foreign":
         # onnx's evaluator lacks the old Softmax that these files have.
-        model = onnx.version_converter.convert_version(model, 18)
+        opset = max(model.opset_import[0].version, 18)
+        model = onnx.version_converter.convert_version(model, opset)
     verify(ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS), folder)
 
 

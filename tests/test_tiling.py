@@ -145,3 +145,11 @@ def test_check_ascend(name, index, changes, flags, status, text, tmp_path, capsy
         == status
     )
     assert text in capsys.readouterr()[status]
+
+
+def test_keys_and_further_fields():
+    pooling = [tiling.bev_pool_v3(5000, 64, with_depth, 8, 196608) for with_depth in (True, False)]
+    assert [(split.channel, split.tiling_key) for split in pooling] == [(64, 1), (64, 0)]
+    balls = [tiling.stack_ball_query(10, 4, 8, dtype=dtype) for dtype in ("float32", "float16")]
+    assert [(split.total_idx_length, split.tiling_key) for split in balls] == [(40, 1), (40, 2)]
+    assert balls[0].workspace_bytes == tiling.gaussian(9, 7, 9, 8, 196608).workspace_bytes == 2**24

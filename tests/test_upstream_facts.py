@@ -24,6 +24,7 @@ def session(function, node="y = p.Op(x)", element="float", loads=1, **declared):
 """
 ABORTS = {
     "an exception": "session(lambda x: 1 / 0).run(None, {'x': x})",
+    "a feed of None": "session(lambda x: x).run(None, {'x': None})",
     "float16": "session(lambda x: x, element='float16').run(None, {'x': x.astype('f2')})",
     "an output bound with another shape": """
 s = session(lambda x: x); b = s.io_binding(); b.bind_cpu_input("x", x)
@@ -40,11 +41,14 @@ assert s.run(None, {"x": x})[0][0] == np.float32(0.123457)""",
 import pytest
 with pytest.raises(Exception, match="Conflicting"):
     session(lambda x: x, loads=2)""",
-    "an unused Gather runs, and its error names the index": """
-import pytest
-s = session(print, "y = Neg(x)  i = Cast <to = 7> (x)  j = Add(i, i)  unused = Gather(x, j)")
-with pytest.raises(Exception, match="idx=2 "):
-    s.run(None, {"x": x})""",
+    "a session's options are a copy, without the libraries": """
+from onnx_bev._passes.unknown import NodeKind, knows
+from onnx_bev._runtime.options import copy
+options, kind = ort.SessionOptions(), NodeKind("ai.onnx.contrib", "NegPos", 1)
+options.register_custom_ops_library(get_library_path())
+options.add_session_config_entry("mine", "1")
+assert copy(options).get_session_config_entry("mine") == "1"
+assert knows(options, kind) and not knows(copy(options), kind)""",
     "the stock checker passes a misspelt operator": """
 import onnx_bev
 text = '<ir_version: 10, opset_import: ["onnx_bev": 99]> g (float[1] x) => (float[1] y) { y = onnx_bev.Gausian(x) }'

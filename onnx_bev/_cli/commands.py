@@ -1,26 +1,18 @@
-"""One function for each command. Each imports what it needs, so that `--help` and `ops` start quickly."""
+"""One function for each command. Each imports what it needs, so that `--help` starts quickly."""
 
 from __future__ import annotations
 
 import logging
-import statistics
-import time as clock
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
-import onnx_bev
 from onnx_bev._cli import manual
+from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error, raise_problems, suggest
-from onnx_bev._opdef.shapes import show
 from onnx_bev._ops.registry import operators
 
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # the checks report a broken model themselves
-
-
-def say(text: str, file: TextIO | None = None) -> None:
-    """Print, with any control characters in names from the user's files made visible."""
-    print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=file)
 
 
 def check(
@@ -44,62 +36,33 @@ def check(
     say(f"{model}: valid, with {len(sites)} onnx_bev node{'s' * (len(sites) != 1)}")
 
 
-def run(
-    model: Path,
-    inputs: Sequence[str],
-    output: Path | None,
-    time: int | None,
-    threads: int,
-    columns: int | None,
-) -> None:
+def run(**arguments: Any) -> None:
     """Run a model on input files."""
-    import onnxruntime
+    from onnx_bev._cli import running
 
-    from onnx_bev._cli.tensors import read_feed, write_npz
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = min(threads, 256), 4
-    session = onnx_bev.InferenceSession(model, options)
-    feed = read_feed(inputs, session, columns)
-    try:
-        results = session.run(None, feed)
-    except Error:
-        raise
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise Error(f"the run failed: {error}") from None
-    named = {meta.name: result for meta, result in zip(session.get_outputs(), results, strict=True)}
-    for name, result in named.items():
-        say(
-            f"{name}: {result.dtype} {show(result.shape)}"
-            if hasattr(result, "shape")
-            else f"{name}: not a tensor"
-        )
-    if output:
-        write_npz(output, named)
-        say(f"wrote {output}")
-    if time:
-        times = []
-        for _ in range(time):
-            start = clock.perf_counter()
-            session.run(None, feed)
-            times.append(1000 * (clock.perf_counter() - start))
-        say(
-            f"{time} runs: median {statistics.median(times):.3f} ms, from {min(times):.3f} to {max(times):.3f}"
-        )
+    running.run(running.Request(**arguments))
 
 
-def convert(model: Path, out: Path) -> None:
+def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
     """Rewrite other exporters' nodes as ours."""
-    from onnx_bev._cli.models import transform
+    from onnx_bev._cli.models import fix_from_files, save
+    from onnx_bev._passes.convert import convert_in_place
+    from onnx_bev._passes.loading import load
 
-    say(transform(onnx_bev.convert, model, out))
+    loaded = load(model)
+    changes = fix_from_files(loaded, fix) + (convert_in_place(loaded) or ["nothing to convert"])
+    say("\n".join([*changes, save(loaded, out)]))
 
 
 def lower(model: Path, out: Path, keep_nodes: bool) -> None:
     """Rewrite a model in standard ONNX operators."""
-    from onnx_bev._cli.models import transform
+    from onnx_bev._cli.models import save
+    from onnx_bev._passes.loading import load
+    from onnx_bev._passes.lower import lower_in_place
 
-    say(transform(lambda source: onnx_bev.lower(source, keep_nodes=keep_nodes), model, out))
+    loaded = load(model)
+    changes = lower_in_place(loaded, keep_nodes)
+    say("\n".join([*changes, save(loaded, out)]))
 
 
 def ops(name: str | None) -> None:

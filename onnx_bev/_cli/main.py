@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from onnx_bev import __version__
 from onnx_bev._cli import commands
+from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
 
 
@@ -24,6 +26,65 @@ def _dim(text: str) -> tuple[str, int]:
     if not name:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE")
     return name, _count(size)
+
+
+def _tolerance(text: str) -> float:
+    value = float(text)
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of at least 0")
+    return value
+
+
+def _check_arguments(check: argparse.ArgumentParser) -> None:
+    add = check.add_argument
+    add("--ascend", action="store_true", help="add an NPU's limits, and print each node's split")
+    add("--cores", type=_count, metavar="N", help="the NPU's vector cores")
+    add("--ub-bytes", type=_count, metavar="N", help="one core's unified buffer")
+    add(
+        "--dim",
+        type=_dim,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="fix a dynamic size of the inputs",
+    )
+
+
+def _run_arguments(run: argparse.ArgumentParser) -> None:
+    add = run.add_argument
+    add(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file, "
+        "a .bin or .pcd lidar sweep, or a folder of sweeps",
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="FILE.npz",
+        help="save the outputs; for a folder of sweeps, a folder",
+    )
+    add(
+        "--expect",
+        type=Path,
+        metavar="FILE",
+        help="fail unless the outputs match those in an .npz file or a test-data folder",
+    )
+    add("--rtol", type=_tolerance, metavar="X", help="relative tolerance (default 1e-4)")
+    add(
+        "--atol",
+        type=_tolerance,
+        metavar="X",
+        help="absolute tolerance (default 2e-5 of the largest expected value, and at least 2e-5)",
+    )
+    add(
+        "--time", type=_count, nargs="?", const=20, metavar="RUNS", help="time 20 or RUNS more runs"
+    )
+    add("--profile", action="store_true", help="print the time by operator type")
+    add("--threads", type=_count, default=0, metavar="N", help="default: all cores")
+    add("--columns", type=_count, metavar="N", help="a .bin sweep's columns, if it has extra ones")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -41,48 +102,15 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(path, type=Path, metavar=path.upper())
         return sub
 
-    check = command("check", "model")
-    check.add_argument(
-        "--ascend",
-        action="store_true",
-        help="add an NPU's limits, and print each node's work split",
-    )
-    check.add_argument("--cores", type=_count, metavar="N", help="the NPU's vector cores")
-    check.add_argument("--ub-bytes", type=_count, metavar="N", help="one core's unified buffer")
-    check.add_argument(
-        "--dim",
-        type=_dim,
+    _check_arguments(command("check", "model"))
+    _run_arguments(command("run", "model"))
+    command("convert", "model", "out").add_argument(
+        "--fix",
         action="append",
         default=[],
-        metavar="NAME=SIZE",
-        help="fix a dynamic size of the inputs",
+        metavar="FILE",
+        help="make the inputs in an .npz file, a test-data folder or [NAME=]FILE.npy constant",
     )
-
-    run = command("run", "model")
-    run.add_argument(
-        "inputs",
-        nargs="*",
-        metavar="INPUT",
-        help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file or a .bin lidar sweep",
-    )
-    run.add_argument("-o", "--output", type=Path, metavar="FILE.npz", help="save the outputs")
-    run.add_argument(
-        "--time",
-        type=_count,
-        nargs="?",
-        const=20,
-        metavar="RUNS",
-        help="time more runs (default 20)",
-    )
-    run.add_argument("--threads", type=_count, default=0, metavar="N", help="default: all cores")
-    run.add_argument(
-        "--columns",
-        type=_count,
-        metavar="N",
-        help="a sweep's columns, if it has more than the model",
-    )
-
-    command("convert", "model", "out")
     command("lower", "model", "out").add_argument(
         "--keep-nodes",
         action="store_true",
@@ -113,7 +141,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (Error, MemoryError) as error:
-        commands.say(f"error: {str(error) or 'out of memory'}", sys.stderr)
+    except (Error, OSError, MemoryError) as error:
+        say(f"error: {str(error) or 'out of memory'}", sys.stderr)
         return 1
     return 0

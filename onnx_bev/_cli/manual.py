@@ -30,6 +30,7 @@ For every operator:
   fused multiply-add and no reciprocal, unless the operator says otherwise. float16 is widened to
   float32 first.
 - An output of more than 2^31 elements is refused before anything is allocated.
+- `to_float16` keeps everything that feeds an input marked "position" in float32.
 - Tensors with the same type letter share one element type. Bool attributes are INT 0 or 1.
 """
 
@@ -47,7 +48,7 @@ def _tensor_row(spec: TensorSpec) -> list[str]:
     name = f"`{spec.name}` (optional)" if spec.optional else f"`{spec.name}`"
     types = f"{spec.types.name}: {spec.types}" if len(spec.types.dtypes) > 1 else str(spec.types)
     shape = "" if spec.shape is None else f"`{show(spec.shape)}`"
-    return [name, types, shape, spec.doc]
+    return [name, types, shape, f"{spec.doc} (position)" if spec.position else spec.doc]
 
 
 def _attribute_row(attribute: Attribute) -> list[str]:

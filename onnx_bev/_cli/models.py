@@ -1,32 +1,56 @@
-"""Writing a transformed model."""
+"""What `convert` and `lower` share: inputs to fix, and saving the result."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
 
-from onnx_bev._cli.files import staged
-from onnx_bev._passes.loading import load
+from onnx_bev._cli.feeding import Feed, Item, ModelInput
+from onnx_bev._cli.files import real_path, staged
+from onnx_bev._passes.fixing import fix_in_place
+from onnx_bev._passes.loading import Loaded
+from onnx_bev._passes.values import dtype_of, shape_of
 
 
-def transform(function: Callable[[Path], onnx.ModelProto], source: Path, target: Path) -> str:
-    """Save `function(source)`, with external data if the source has any; return a line that says so."""
-    result = function(source)
-    external = load(source).files is not None
-    # An existing data file may belong to another model, or to the old target until it is replaced.
-    names = (
-        f"{target.resolve().name}{f'.{number}' if number else ''}.data"
-        for number in itertools.count()
+def fix_from_files(loaded: Loaded, files: Sequence[str]) -> list[str]:
+    """Make the inputs that the files give constant, and return a line that says so."""
+    if not files:
+        return []
+    feed = Feed(
+        [
+            ModelInput(
+                value.name or "", dtype_of(value), shape_of(value), not value.is_initializer()
+            )
+            for value in loaded.model.graph.inputs
+        ]
     )
-    data = next(
-        name
-        for name in names
-        if not (target.resolve().with_name(name).exists() or Path(name).exists())
-    )
+    feed.add_all([Item.parse(text) for text in files])
+    fix_in_place(loaded, feed.arrays)
+    return [f"fixed the inputs {', '.join(map(repr, feed.arrays))}"]
+
+
+def save(loaded: Loaded, target: Path) -> str:
+    """Save a model, with external data if it came with some. Returns a line that says so."""
+    proto = loaded.to_proto()
+    data_name = _free_data_name(real_path(target))
     with staged(target) as path:
-        onnx.save(result, path, save_as_external_data=external, location=data)
-        external = path.with_name(data).exists()
-    return f"wrote {target}" + (f" and {data}" if external else "")
+        onnx.save(proto, path, save_as_external_data=loaded.files is not None, location=data_name)
+        has_data = os.path.exists(path.with_name(data_name))
+    return f"wrote {target} and {data_name}" if has_data else f"wrote {target}"
+
+
+def _free_data_name(target: Path) -> str:
+    """An existing data file may belong to another model, or to the old target until it is replaced.
+
+    onnx also refuses a name that is taken in the current folder.
+    """
+    numbered = (f"{target.name}.{number}.data" for number in itertools.count(1))
+    return next(
+        name
+        for name in itertools.chain([f"{target.name}.data"], numbered)
+        if not os.path.lexists(target.parent / name) and not os.path.lexists(name)
+    )

@@ -41,7 +41,7 @@ class Context:
         self._token = object()  # stands for this node in a buffer, without keeping it alive
 
     def buffer(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Array:
-        """An array for an output or for scratch. It may hold anything, and the next node may reuse it."""
+        """An array for an output or scratch. It may hold anything, and other nodes reuse it."""
         return self._shared[name].view(shape, dtype)
 
     def zeroed_once(

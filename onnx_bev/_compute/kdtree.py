@@ -25,7 +25,7 @@ def leaf_count(points: int, leaf_size: int) -> int:
 
 @helper
 def span(points: int, part: int, parts: int) -> tuple[int, int]:
-    """The stretch of the order that one node owns, counting the `parts` nodes of its level from 0."""
+    """The stretch of the order that a node owns, if it is number `part` of a level's `parts`."""
     return points * part // parts, points * (part + 1) // parts
 
 

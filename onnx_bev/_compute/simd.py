@@ -1,9 +1,9 @@
 """float32 vectors of a width fixed at compile time, for kernels.
 
-A width is below 8 or a multiple of it. They are arrays of LLVM's portable 8-lane vectors, so a width of 80
-is ten AVX registers or twenty NEON ones; LLVM would keep one 80-lane vector as scalars on the stack.
-`+`, `-` and `*` round like scalar code; only `multiply_add` may fuse. Loads and stores take an offset
-into an array's flat, C-contiguous data, and check nothing.
+A width is below 8 or a multiple of it. A vector is an array of LLVM's portable 8-lane vectors, so a
+width of 80 is ten AVX registers or twenty NEON ones. LLVM would keep one 80-lane vector as scalars
+on the stack. `+`, `-` and `*` round like scalar code; only `multiply_add` may fuse. Loads and
+stores take an offset into an array's flat, C-contiguous data, and check nothing.
 """
 
 from __future__ import annotations
@@ -106,7 +106,7 @@ def _storing(past_the_cache: bool) -> Any:
 
 store = _storing(past_the_cache=False)
 stream = _storing(past_the_cache=True)
-"""Like `store`, without reading the old contents into the cache. The address must be a multiple of 32."""
+"""Like `store`, without reading the old contents. The address must be a multiple of 32."""
 
 
 @intrinsic(prefer_literal=True)

@@ -1,6 +1,7 @@
 """The worker pool for kernels that release the GIL.
 
-numba's own pools are unsafe here: OpenMP kills forked children, and workqueue aborts on concurrent calls.
+numba's own pools are unsafe here. OpenMP kills forked children, and workqueue aborts when two
+threads call it at once.
 """
 
 from __future__ import annotations
@@ -35,7 +36,10 @@ _pool = Pool("onnx_bev-kernel")
 
 
 def run(task: Callable[[int], object], parts: int, threads: int) -> None:
-    """Share the parts between the caller and up to `threads - 1` workers; never wait for a busy worker."""
+    """Share the parts between the caller and up to `threads - 1` workers.
+
+    The caller never waits for a worker that is busy elsewhere: it does those parts itself.
+    """
     pending = iter(range(parts))
 
     def work() -> None:

@@ -49,6 +49,8 @@ class TensorSpec:
     optional: bool = False
     hint: str = ""
     """Added to the error when the shape would fit with its last two axes swapped."""
+    position: bool = False
+    """Whether an input holds coordinates, boxes or sampling locations, which float16 would move."""
     used_rows: str = ""
     """For an output padded with zeros, the output that counts its real rows."""
 

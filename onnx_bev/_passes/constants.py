@@ -22,14 +22,21 @@ _DEEPEST = 64
 # does not matter that the runtime is not the one to compute it.
 _FOLDED = {
     *("Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"),
-    *("Concat", "ConstantOfShape", "Expand", "Gather", "Slice", "Split", "Where"),
-    *("Add", "Clip", "Max", "Min", "Mul", "Sub"),
+    *("Concat", "Gather", "NonZero", "ScatterElements", "Slice", "Split", "Where"),
+    *("ConstantOfShape", "Expand", "Range", "Shape"),
+    *("Add", "Clip", "CumSum", "Max", "Min", "Mul", "Sub"),
     *("And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"),
 }
 
 
 def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
     """The tensor of an initializer or of a Constant node."""
+    node = value.producer()
+    if node is not None and node.op_type == "Constant" and not node.domain:
+        # The usual case. onnx-ir would test the tensor against a protocol, which takes 0.1 ms.
+        attribute = node.attributes.get("value")
+        if attribute is not None and attribute.type == ir.AttributeType.TENSOR:
+            return attribute.value
     try:
         return ir.convenience.get_const_tensor(value)
     except (ValueError, TypeError):  # a sparse or malformed Constant
@@ -126,6 +133,9 @@ class Constants:
 
     def _result_bytes(self, node: onnx.NodeProto, feeds: dict[str, Array]) -> int:
         """How much a node would allocate. Raises if onnx cannot tell."""
+        if node.op_type == "NonZero":  # the one whose size depends on more than small inputs
+            (array,) = feeds.values()
+            return 8 * array.ndim * int(np.count_nonzero(array))
         types, small = {}, {}
         for name, array in feeds.items():
             elem_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -12,6 +15,18 @@ from onnx_bev._passes import packing
 from onnx_bev._passes.reading import Source, not_a_model, path_of, read_proto
 from onnx_bev._passes.values import graphs, label
 from onnx_bev._passes.weights import SMALL_BYTES, DataFiles, byte_size, external_tensors
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many objects that all stay alive, and searching them takes a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass
@@ -45,15 +60,18 @@ def load(source: Source) -> Loaded:
     return loaded
 
 
+@collector_paused()
 def from_proto(proto: onnx.ModelProto, source: Source) -> Loaded:
     """Take over `proto`, which was read from `source`. No data file is touched."""
     try:
         model = deserialize(proto)
     except Exception as error:  # onnx-ir wraps whatever it meets in a damaged model
         raise not_a_model(source, error) from None
-    outside_functions = set(model.graphs())
+    in_functions = {
+        graph for item in model.functions.values() for graph in (item.graph, *item.subgraphs())
+    }
     for graph in graphs(model):
-        _refuse_damage(graph, in_function=graph not in outside_functions)
+        _refuse_damage(graph, graph in in_functions)
         _forget_negative_sizes(graph)
     _sort_nodes(model)
     path = path_of(source)

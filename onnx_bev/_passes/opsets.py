@@ -52,12 +52,19 @@ def squatters_aside(model: ir.Model) -> Iterator[None]:
             imports.pop(_ASIDE, None)
 
 
+def unlist_initializers(model: ir.Model) -> None:
+    """Make constants of the initializers that are also listed as inputs."""
+    inputs = model.graph.inputs
+    kept = [value for value in inputs if not value.is_initializer()]
+    inputs.clear()
+    inputs.extend(kept)
+    model.ir_version = max(model.ir_version, _FIRST_IR_WITH_CONSTANTS)
+
+
 def raise_ir_version(model: ir.Model, version: int = _FIRST_IR_WITH_CONSTANTS) -> None:
     if model.ir_version < _FIRST_IR_WITH_CONSTANTS:
         # Until then every initializer had to be listed as an input, and still none could be fed.
-        inputs = model.graph.inputs
-        for value in [value for value in inputs if value.is_initializer()]:
-            inputs.remove(value)
+        unlist_initializers(model)
     model.ir_version = max(model.ir_version, version)
 
 

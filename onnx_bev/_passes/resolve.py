@@ -12,12 +12,12 @@ from onnx_bev._ops.registry import OPSET, operators
 from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.foreign.conversion import Conversion, is_foreign
 from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import Loaded
+from onnx_bev._passes.loading import Loaded, collector_paused
 from onnx_bev._passes.opsets import raise_opset
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.sites import Site, inspect
 from onnx_bev._passes.unknown import PRIVATE_DOMAIN
-from onnx_bev._passes.values import label
+from onnx_bev._passes.values import label, nodes_of
 
 
 @dataclass
@@ -35,6 +35,7 @@ def is_ours_or_foreign(node: ir.Node) -> bool:
     return node.domain == DOMAIN or is_foreign(node)
 
 
+@collector_paused()
 def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
     """Inline, convert other exporters' nodes, infer shapes, and check each of our nodes.
 
@@ -50,7 +51,7 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
     problems = _domain_problems(model)
     conversion = Conversion(model)
     conversion.prepare()
-    sweep.set_aside(model, conversion.nodes())
+    sweep.set_aside(model, conversion.nodes)
 
     old_opset, opset = model.opset_imports.get(""), conversion.least_opset()
     if conversion.gives_ours() or _first_node_in(model, DOMAIN):
@@ -74,7 +75,7 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
 
 
 def _first_node_in(model: ir.Model, domain: str) -> ir.Node | None:
-    return next((node for node in model.graph.all_nodes() if node.domain == domain), None)
+    return next((node for node in nodes_of(model.graph) if node.domain == domain), None)
 
 
 def _domain_problems(model: ir.Model) -> list[str]:

@@ -11,6 +11,7 @@ from onnx_bev._opdef import Array, Operator, TensorSpec
 from onnx_bev._opdef.inference import TensorType, infer
 from onnx_bev._opdef.shapes import Shape, Sizes, known, may_match, show
 from onnx_bev._passes.constants import Constants
+from onnx_bev._passes.foreign.faults import explain
 from onnx_bev._passes.shapes.sweep import declared
 from onnx_bev._passes.values import dtype_of, is_used, set_shape, shape_of
 from onnx_bev._tracing import data_type
@@ -107,7 +108,7 @@ def _value_problems(site: Site, arrays: dict[str, Array]) -> list[str]:
         if not all(name in usable for name in check.inputs):
             continue
         if problem := check.find(site.sizes, *(usable[name] for name in check.inputs)):
-            problems.append(problem)
+            problems.append(explain(problem, site.node.doc_string or ""))
             for name in check.inputs:  # a later check may rely on this one
                 del usable[name]
     return problems

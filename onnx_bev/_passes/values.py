@@ -8,23 +8,38 @@ import onnx_ir as ir
 
 from onnx_bev._opdef.shapes import Shape
 
+_HAVE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
+
 
 def graphs(model: ir.Model) -> Iterator[ir.Graph]:
     """The main graph, the functions' bodies, and all their subgraphs."""
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         yield root
-        yield from root.subgraphs()
+        for node in nodes_of(root):
+            yield from bodies(node)
 
 
 def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
-    for graph in graphs(model):
-        yield from graph
+    """Every node, also of functions and subgraphs."""
+    yield from nodes_of(model.graph)
+    for function in model.functions.values():
+        yield from nodes_of(function.graph)
+
+
+def nodes_of(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Like `graph.all_nodes()`, which is five times slower, as it looks at every attribute."""
+    for node in graph:
+        yield node
+        for body in bodies(node):
+            yield from nodes_of(body)
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
-    """The subgraphs of an If, Loop or Scan."""
-    attributes = node.attributes.values()
-    return [item.as_graph() for item in attributes if item.type == ir.AttributeType.GRAPH]
+    """The subgraphs in a node's attributes."""
+    if not node.domain and node.op_type not in _HAVE_BODIES:
+        return []
+    attributes = (item for item in node.attributes.values() if not item.is_ref())
+    return [item.value for item in attributes if item.type == ir.AttributeType.GRAPH]
 
 
 def label(node: ir.Node) -> str:

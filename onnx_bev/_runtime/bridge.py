@@ -81,9 +81,8 @@ class Output:
     def placeholder(self) -> _Result:
         """A result with no data, in a shape that onnxruntime survives."""
         declared = self.declared or (None,)
-        return _Result(
-            np.empty(0, self.dtype), declared if self.is_direct else (0,) * len(declared)
-        )
+        shape = declared if self.is_direct else (0,) * len(declared)
+        return _Result(np.empty(0, self.dtype), shape)
 
 
 @dataclass
@@ -114,6 +113,12 @@ def release(handles: Sequence[int]) -> None:
 
 def op_type(op: Operator, inputs: int) -> str:
     return f"{op.name}_{op.since}_{inputs}"
+
+
+def operator_behind(name: str) -> str | None:
+    """The name of our operator for which an `op_type` stands, if it is a bridge node's."""
+    versions = {f"{op.name}_{op.since}": op.name for op in OPERATORS}
+    return versions.get(name.rpartition("_")[0])
 
 
 def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:

@@ -12,7 +12,7 @@ from onnxruntime import SessionOptions
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.foreign.table import CONVERTERS
-from onnx_bev._passes.loading import from_proto, serialize
+from onnx_bev._passes.loading import collector_paused, from_proto, serialize
 from onnx_bev._passes.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.unknown import PRIVATE_DOMAIN, NodeKind, extension_knows, is_standard, knows
 from onnx_bev._runtime.options import Needs, without_profiling
@@ -27,6 +27,7 @@ class Opening(NamedTuple):
     """Why it is no ONNX model. It may still be in onnxruntime's own format."""
 
 
+@collector_paused()
 def plan_opening(source: Source, options: SessionOptions | None, handles: list[int]) -> Opening:
     """A model that needs nothing of ours is passed on as it is. Any handles go into `handles`."""
     try:

@@ -71,7 +71,9 @@ def _follow_links(model: ir.Model, files: DataFiles) -> Path:
     return folder
 
 
-def _moved(tensor: ir.ExternalTensor, name: str | None, location: str | os.PathLike[str]) -> ir.ExternalTensor:
+def _moved(
+    tensor: ir.ExternalTensor, name: str | None, location: str | os.PathLike[str]
+) -> ir.ExternalTensor:
     return ir.ExternalTensor(
         location, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=name or ""
     )

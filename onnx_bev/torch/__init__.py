@@ -1,7 +1,7 @@
 """The operators in PyTorch, with their upstream packages' signatures; see docs/exporting.md.
 
-Kernels run on the CPU in float32. Tensors on another device are copied there, and results come back on it.
-A plain `torch.onnx.export` writes one onnx_bev node for each call.
+Kernels run on the CPU in float32. Tensors on another device are copied there, and results come back
+on that device. A plain `torch.onnx.export` writes one onnx_bev node for each call.
 """
 
 import importlib.util

@@ -30,6 +30,9 @@ def multi_scale_deformable_attn(
 
     Returns:
         `[B, Q, heads * C]`, in the type of `value`.
+
+    Raises:
+        InputError: The shapes do not fit together, or the levels do not cover the K keys.
     """
     inputs = (
         value,

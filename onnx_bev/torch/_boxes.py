@@ -27,13 +27,30 @@ def npu_gaussian(
     flip_angle: bool = False,
     max_objs: int = 500,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """DrivingSDK's `npu_gaussian`: encode `boxes` `[N, K]` as CenterPoint targets.
+    """DrivingSDK's `npu_gaussian`: encode boxes as CenterPoint's targets.
 
-    As upstream, `with_velocity` has no effect: every column after the yaw is kept.
+    Args:
+        boxes: `[N, K]`: x, y, z, dx, dy, dz, yaw, then any extras.
+        out_size_factor: Voxels for each cell of the map.
+        gaussian_overlap: The overlap that sets the radius, between 0 and 1.
+        min_radius: The least radius, in cells.
+        voxel_size_x: A voxel's size along x.
+        voxel_size_y: A voxel's size along y.
+        pc_range_x: The least x of the map.
+        pc_range_y: The least y of the map.
+        feature_map_size_x: The map's columns.
+        feature_map_size_y: The map's rows.
+        norm_bbox: Store the logarithms of the sizes.
+        with_velocity: No effect, as upstream: every column after the yaw is kept.
+        flip_angle: Store the cosine before the sine.
+        max_objs: The boxes to keep, and the padded length.
 
     Returns:
-        With `n = min(N, max_objs)`: `center_int` `[n, 2]`, `radius` `[n]`, `mask` `[max_objs]`, int64 `ind`
-        `[max_objs]` and `anno_box` `[max_objs, K + 1]`.
+        With `n = min(N, max_objs)`: `center_int` `[n, 2]`, `radius` `[n]`, `mask` `[max_objs]`,
+        int64 `ind` `[max_objs]` and `anno_box` `[max_objs, K + 1]`.
+
+    Raises:
+        InputError: `boxes` has fewer than 7 columns, or an argument is out of its range.
     """
     require("npu_gaussian", "boxes", boxes, "N", "K")
     center_int, radius, mask, ind, targets = apply(
@@ -64,9 +81,22 @@ def npu_draw_gaussian_to_heatmap(
     feature_map_size_y: int,
     num_classes: int,
 ) -> Tensor:
-    """DrivingSDK's `npu_draw_gaussian_to_heatmap`: a `[num_classes, y, x]` heatmap. Class ids start at 1.
+    """DrivingSDK's `npu_draw_gaussian_to_heatmap`: draw each box on its class's plane.
 
-    As upstream, `center_int` is `[2, n]`: the transpose of what `npu_gaussian` returns.
+    Args:
+        mask: At least n long. 0 skips a box.
+        cur_class_id: At least n long. Class ids start at 1, and a lower one skips the box.
+        center_int: `[2, n]`. As upstream, that is the transpose of what `npu_gaussian` returns.
+        radius: `[n]`, in cells.
+        feature_map_size_x: The map's columns.
+        feature_map_size_y: The map's rows.
+        num_classes: The planes.
+
+    Returns:
+        The heatmap, `[num_classes, feature_map_size_y, feature_map_size_x]`.
+
+    Raises:
+        InputError: A drawn box has too high a class id or a negative radius, or a shape is wrong.
     """
     return apply(
         DRAW_GAUSSIAN_TO_HEATMAP,
@@ -81,5 +111,17 @@ def npu_draw_gaussian_to_heatmap(
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """MMCV's `nms3d`: the indices, best first, of the `boxes` `[N, 7]` that survive suppression in the x-y plane."""
+    """MMCV's `nms3d`: suppress boxes that overlap a better one in the x-y plane.
+
+    Args:
+        boxes: `[N, 7]`: x, y, z, dx, dy, dz and yaw.
+        scores: `[N]`; higher is better.
+        iou_threshold: The greatest IoU that two kept boxes may have.
+
+    Returns:
+        The int64 indices of the kept boxes, best first.
+
+    Raises:
+        InputError: A value is not finite, or a shape is wrong.
+    """
     return apply(ROTATED_BOX_NMS, boxes, scores, iou_threshold=iou_threshold)

@@ -19,7 +19,7 @@ from torch.onnx._internal.torchscript_exporter import onnx_proto_utils
 from onnx_bev._opdef import DOMAIN
 
 SINCE_ATTRIBUTE = "onnx_bev_since"
-"""Carries a node's version through the tracing exporter, and is removed before the file is saved."""
+"""Carries a node's version through the tracing exporter. The saved file does not have it."""
 
 _finish_traced = onnx_proto_utils._add_onnxscript_fn
 _import_opsets = _ir_passes.add_opset_imports

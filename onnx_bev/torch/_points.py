@@ -16,9 +16,15 @@ from onnx_bev.torch._apply import apply, require
 from onnx_bev.torch._library import differentiable
 
 
-def _equal_counts(batch: Tensor) -> Tensor:
+def equal_counts(batch: Tensor) -> Tensor:
     """The counts that stack `[B, n, ...]`, computed so that a trace keeps n dynamic."""
     return torch.ones_like(batch[:, :, 0], dtype=torch.int64).sum(1)
+
+
+def unstack(rows: Tensor, batch: Tensor) -> Tensor:
+    """`[B * n, ...]` as `[B, n, ...]`, with the B and n of `batch`."""
+    # In ONNX's Reshape a size of 0 means "as before". With an axis in front, n = 0 survives that.
+    return rows[None].reshape(batch.shape[0], batch.shape[1], *rows.shape[1:])
 
 
 def ball_query(
@@ -30,34 +36,61 @@ def ball_query(
     xyz_batch_cnt: Tensor | None = None,
     center_xyz_batch_cnt: Tensor | None = None,
 ) -> Tensor:
-    """MMCV's `ball_query`: the first `sample_num` points within `max_radius` of each centre, as int32.
+    """MMCV's `ball_query`: find the first points within a radius of each centre.
 
-    With counts, `xyz` is `[N, 3]`, `center_xyz` `[M, 3]` and the result `[M, sample_num]`; an empty ball starts
-    with -1 and, as upstream, `min_radius` has no effect. Without, all three have a leading batch axis, an
-    empty ball is all zeros, and `min_radius` must be 0.
+    It has two forms. With counts, the items of a batch are stacked along the first axis. Without,
+    the points, the centres and the result have a batch axis in front.
+
+    Args:
+        min_radius: Must be 0 without counts. With them it has no effect, as upstream.
+        max_radius: The radius of the balls.
+        sample_num: The points to find for each centre.
+        xyz: The points, `[N, 3]` or `[B, N, 3]`.
+        center_xyz: The centres, `[M, 3]` or `[B, M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each item.
+        center_xyz_batch_cnt: `[B]`, the centres in each item.
+
+    Returns:
+        int32 indices within the item, `[M, sample_num]` or `[B, M, sample_num]`. A row is filled
+        up with its first hit. An empty ball starts with -1 with counts, and is all zeros without.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
     """
     if xyz_batch_cnt is None and center_xyz_batch_cnt is None:
-        require("ball_query without counts", "xyz", xyz, "B", "N", 3)
-        require("ball_query without counts", "center_xyz", center_xyz, "B", "M", 3)
-        if min_radius != 0:
-            raise InputError(
-                f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported"
-            )
-        counts = _equal_counts(xyz), _equal_counts(center_xyz)
-        idx = ball_query(
-            0, max_radius, sample_num, xyz.flatten(0, 1), center_xyz.flatten(0, 1), *counts
-        )
-        # With a batch axis in front, M = 0 also survives ONNX's Reshape, where 0 means "as before".
-        return torch.where(idx < 0, 0, idx)[None].reshape(
-            center_xyz.shape[0], center_xyz.shape[1], sample_num
-        )
+        return _batched_ball_query(min_radius, max_radius, sample_num, xyz, center_xyz)
     require("ball_query", "xyz", xyz, "N", 3)
     inputs = (xyz.t(), center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
     return apply(STACK_BALL_QUERY, *inputs, max_radius=max_radius, sample_num=sample_num)
 
 
+def _batched_ball_query(
+    min_radius: float, max_radius: float, sample_num: int, xyz: Tensor, centers: Tensor
+) -> Tensor:
+    require("ball_query without counts", "xyz", xyz, "B", "N", 3)
+    require("ball_query without counts", "center_xyz", centers, "B", "M", 3)
+    if min_radius != 0:
+        raise InputError(
+            f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported"
+        )
+    stacked = (xyz.flatten(0, 1), centers.flatten(0, 1), equal_counts(xyz), equal_counts(centers))
+    idx = ball_query(0, max_radius, sample_num, *stacked)
+    return unstack(torch.where(idx < 0, 0, idx), centers)
+
+
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
-    """MMCV's `furthest_point_sample`: int32 indices `[B, num_points]` of far-apart `points_xyz` `[B, N, 3]`."""
+    """MMCV's `furthest_point_sample`: pick points that are far apart, starting with the first.
+
+    Args:
+        points_xyz: `[B, N, 3]`.
+        num_points: How many to pick. It may exceed N.
+
+    Returns:
+        int32 indices, `[B, num_points]`.
+
+    Raises:
+        InputError: There is no point, or a coordinate is not finite.
+    """
     require("furthest_point_sample", "points_xyz", points_xyz, "B", "N", 3)
     return apply(FURTHEST_POINT_SAMPLING, points_xyz.transpose(1, 2), None, num_points=num_points)
 
@@ -68,45 +101,53 @@ def grouping_operation(
     features_batch_cnt: Tensor | None = None,
     indices_batch_cnt: Tensor | None = None,
 ) -> Tensor:
-    """MMCV's `grouping_operation`. Differentiable in `features`.
+    """MMCV's `grouping_operation`: gather each ball's features. Differentiable in `features`.
 
-    With counts, `features` `[N, C]` and `indices` `[M, S]` give `[M, C, S]`, and a row of `indices` that starts
-    with -1 gives zeros. Without, `[B, C, N]` and `[B, M, S]` give `[B, C, M, S]`.
+    Like `ball_query`, it has a form with counts and one with a batch axis.
+
+    Args:
+        features: `[N, C]` with counts, and `[B, C, N]` without.
+        indices: `[M, S]` or `[B, M, S]`. A row that starts with -1 gives zeros.
+        features_batch_cnt: `[B]`, the points in each item.
+        indices_batch_cnt: `[B]`, the balls in each item.
+
+    Returns:
+        `[M, C, S]` with counts, and `[B, C, M, S]` without.
+
+    Raises:
+        InputError: An index is out of range, a shape is wrong, or the counts do not add up.
     """
-    if features_batch_cnt is None and indices_batch_cnt is None:
-        require("grouping_operation without counts", "features", features, "B", "C", "N")
-        require("grouping_operation without counts", "indices", indices, "B", "M", "S")
-        rows = features.transpose(1, 2)
-        y = grouping_operation(
-            rows.flatten(0, 1), indices.flatten(0, 1), _equal_counts(rows), _equal_counts(indices)
-        )
-        y = y[None].reshape(indices.shape[0], indices.shape[1], features.shape[1], indices.shape[2])
-        return y.transpose(1, 2).contiguous()
-    return apply(STACK_GROUP_POINTS, features, features_batch_cnt, indices, indices_batch_cnt).to(
-        features.dtype
-    )
+    if features_batch_cnt is not None or indices_batch_cnt is not None:
+        inputs = (features, features_batch_cnt, indices, indices_batch_cnt)
+        return apply(STACK_GROUP_POINTS, *inputs).to(features.dtype)
+    require("grouping_operation without counts", "features", features, "B", "C", "N")
+    require("grouping_operation without counts", "indices", indices, "B", "M", "S")
+    rows = features.transpose(1, 2)
+    counts = equal_counts(rows), equal_counts(indices)
+    grouped = grouping_operation(rows.flatten(0, 1), indices.flatten(0, 1), *counts)
+    return unstack(grouped, indices).transpose(1, 2).contiguous()
 
 
 @differentiable(STACK_GROUP_POINTS)
 def _backward(
     grad: Tensor, features: Tensor, feature_counts: Tensor, indices: Tensor, index_counts: Tensor
 ) -> dict[str, Tensor]:
-    feature_counts, indices, index_counts = (
-        t.to(grad.device) for t in (feature_counts, indices, index_counts)
-    )
-    items = torch.bucketize(
-        torch.arange(len(indices), device=grad.device), index_counts.cumsum(0), right=True
-    )
-    rows = indices + (feature_counts.cumsum(0) - feature_counts)[items, None]
-    rows = rows.masked_fill(
-        indices[:, :1] == -1, len(features)
-    )  # empty balls go to a row that is then cut off
-    sums = grad.new_zeros((len(features) + 1, features.shape[1]), dtype=torch.float32)
-    return {
-        "features": sums.index_add(0, rows.flatten(), grad.transpose(1, 2).flatten(0, 1).float())[
-            :-1
-        ]
-    }
+    device, (points, channels) = grad.device, features.shape
+    feature_counts, indices = feature_counts.to(device), indices.to(device)
+    balls = torch.arange(len(indices), device=device)
+    item_of_ball = torch.bucketize(balls, index_counts.to(device).cumsum(0), right=True)
+    first_rows = feature_counts.cumsum(0) - feature_counts
+    rows = indices + first_rows[item_of_ball, None]
+
+    # Empty balls go to one more row, which is then cut off.
+    rows = rows.masked_fill(indices[:, :1] == -1, points)
+    sums = grad.new_zeros((points + 1, channels), dtype=torch.float32)
+    sums = sums.index_add(0, rows.flatten(), grad.transpose(1, 2).flatten(0, 1).float())
+    return {"features": sums[:-1]}
+
+
+def _as_tensor(values: Sequence[float] | Tensor) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.tensor([float(item) for item in values])
 
 
 def voxelization(
@@ -117,16 +158,24 @@ def voxelization(
     max_voxels: int = 20000,
     deterministic: bool = True,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """MMCV's hard `voxelization` of `points` `[N, C]`.
+    """MMCV's hard `voxelization`: group points into voxels or pillars.
+
+    Args:
+        points: `[N, C]`: x, y, z, then any features.
+        voxel_size: Along x, y and z.
+        coors_range: The least x, y and z, then the greatest.
+        max_points: The points kept in a voxel.
+        max_voxels: The voxels kept.
+        deterministic: No effect: the result always is.
 
     Returns:
         For the V voxels found: `voxels` `[V, max_points, C]`, `coors` `[V, 3]` as z, y, x, and
         `num_points_per_voxel` `[V]`.
+
+    Raises:
+        InputError: The sizes make no grid, or -1 asks for dynamic voxelisation.
     """
-    size, bounds = (
-        values if isinstance(values, Tensor) else torch.tensor([float(value) for value in values])
-        for values in (voxel_size, coors_range)
-    )
+    size, bounds = _as_tensor(voxel_size), _as_tensor(coors_range)
     attrs = {"max_points": max_points, "max_voxels": max_voxels, "deterministic": deterministic}
     voxels, coors, counts, voxel_num = apply(VOXELIZATION, points.detach(), size, bounds, **attrs)
     if torch.jit.is_tracing():  # there `.item()` would be recorded as a constant

@@ -16,7 +16,7 @@ from onnx_bev.torch._library import differentiable
 
 
 def _cells(coords: Tensor, b: int, d: int, h: int, w: int) -> Tensor:
-    """Number `[P, 4]` coordinates. One off the grid gets a rank that is refused, rather than the next row's."""
+    """Number `[P, 4]` coordinates. One off the grid gets a rank that the operator refuses."""
     require("bev_pool_v3 without depth", "ranks_bev", coords, "P", 4)
     if coords.is_floating_point():
         raise InputError(f"bev_pool_v3: the coordinates are {coords.dtype}, expected integers")
@@ -47,15 +47,17 @@ def bev_pool_v3(
 
     Returns:
         The grid, `[B, C, D, H, W]` in float32.
+
+    Raises:
+        InputError: An index is out of range, or the shapes do not fit together.
     """
     if len(bev_feat_shape) != 5:
+        count = len(bev_feat_shape)
         raise InputError(
-            f"bev_pool_v3: 'bev_feat_shape' has {len(bev_feat_shape)} sizes, expected (B, D, H, W, C)"
+            f"bev_pool_v3: 'bev_feat_shape' has {count} sizes, expected (B, D, H, W, C)"
         )
-    b, d, h, w, c = (
-        plain(BEV_POOL_V3, *pair)
-        for pair in zip(BEV_POOL_V3.attributes[1:], bev_feat_shape, strict=True)
-    )
+    sizes = zip(BEV_POOL_V3.attributes[1:], bev_feat_shape, strict=True)
+    b, d, h, w, c = (plain(BEV_POOL_V3, attribute, size) for attribute, size in sizes)
     if depth is None:
         ranks_bev = _cells(ranks_bev, b, d, h, w)
     inputs = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
@@ -75,34 +77,64 @@ def bev_pool_v2(
 ) -> Tensor:
     """BEVDet's `bev_pool_v2`: `bev_pool_v3` of the ranks inside the intervals.
 
-    BEVDet's own intervals cover every rank. Ranks padded beyond them work in eager mode only: a compiled
-    model refuses them, and an exported one has no intervals and sums every rank.
+    BEVDet's own intervals cover every rank. Ranks padded beyond them work in eager mode only: a
+    compiled model refuses them, and an exported one has no intervals and sums every rank.
+
+    Args:
+        depth: As for `bev_pool_v3`.
+        feat: As for `bev_pool_v3`.
+        ranks_depth: As for `bev_pool_v3`.
+        ranks_feat: As for `bev_pool_v3`.
+        ranks_bev: As for `bev_pool_v3`, but with each cell's points together.
+        bev_feat_shape: As for `bev_pool_v3`.
+        interval_starts: Where each cell's points start.
+        interval_lengths: How many points each cell has.
+
+    Returns:
+        The grid, `[B, C, D, H, W]`.
+
+    Raises:
+        InputError: As `bev_pool_v3` does, and for intervals that leave the ranks or share a cell.
     """
     if torch.compiler.is_compiling():
         if not torch.compiler.is_exporting():
-            torch._assert_async(
-                interval_lengths.sum() == ranks_bev.shape[0], "bev_pool_v2: the ranks are padded"
-            )
+            covered = interval_lengths.sum() == ranks_bev.shape[0]
+            torch._assert_async(covered, "bev_pool_v2: the ranks are padded")
     elif not torch.jit.is_tracing():
         if not ranks_depth.shape == ranks_feat.shape == ranks_bev.shape or ranks_bev.dim() != 1:
             raise InputError("bev_pool_v2: the three ranks must be vectors of one length")
-        arrays = (
-            tensor.long().numpy(force=True)
-            for tensor in (interval_starts, interval_lengths, ranks_bev)
-        )
-        try:
-            positions, ranks_bev = (
-                torch.from_numpy(array).to(ranks_bev.device)
-                for array in expand_arrays(*arrays, 2**31)
-            )
-        except ModelError as error:
-            raise InputError(f"bev_pool_v2: {error}") from None
+        positions, ranks_bev = _inside_intervals(interval_starts, interval_lengths, ranks_bev)
         ranks_depth, ranks_feat = ranks_depth[positions], ranks_feat[positions]
     return bev_pool_v3(depth, feat, ranks_depth, ranks_feat, ranks_bev, bev_feat_shape)
 
 
+def _inside_intervals(starts: Tensor, lengths: Tensor, cells: Tensor) -> list[Tensor]:
+    """The positions of the points inside intervals, and the cell of each."""
+    first, second, third = (item.long().numpy(force=True) for item in (starts, lengths, cells))
+    try:
+        arrays = expand_arrays(first, second, third, grid=2**31)
+    except ModelError as error:
+        raise InputError(f"bev_pool_v2: {error}") from None
+    return [torch.from_numpy(array).to(cells.device) for array in arrays]
+
+
 def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> Tensor:
-    """BEVFusion's `bev_pool`: sum `feats` `[P, C]` at `coords` `[P, 4]` (h, w, d, b) into `[B, C, D, H, W]`."""
+    """BEVFusion's `bev_pool`: sum each point's features into its cell. Differentiable in `feats`.
+
+    Args:
+        feats: `[P, C]`.
+        coords: `[P, 4]`: each point's row, column, level along z, and frame.
+        B: The batch size.
+        D: Cells along z.
+        H: Rows of the grid.
+        W: Columns of the grid.
+
+    Returns:
+        The grid, `[B, C, D, H, W]`.
+
+    Raises:
+        InputError: A coordinate is off the grid, or the shapes do not fit together.
+    """
     return bev_pool_v3(None, feats, None, None, coords, (B, D, H, W, feats.shape[-1]))
 
 
@@ -114,9 +146,21 @@ def bev_pool_v3_grad(
     ranks_feat: Tensor | None,
     ranks_bev: Tensor,
 ) -> tuple[Tensor | None, Tensor]:
-    """The BEVPoolV3Grad operator, which autograd calls for you: the gradients of `depth` and `feat`.
+    """The BEVPoolV3Grad operator, which autograd calls for you.
 
-    As in the node, `grad_out` is `[B, D, H, W, C]` and `ranks_bev` is always `[P]`.
+    Args:
+        grad_out: The gradient of the grid as the node has it, `[B, D, H, W, C]`.
+        depth: As given to `bev_pool_v3`.
+        feat: As given to `bev_pool_v3`.
+        ranks_depth: As given to `bev_pool_v3`.
+        ranks_feat: As given to `bev_pool_v3`.
+        ranks_bev: `[P]` cells, also without depth.
+
+    Returns:
+        The gradients of `depth`, or None without it, and of `feat`.
+
+    Raises:
+        InputError: An index is out of range, or the shapes do not fit together.
     """
     inputs = (grad_out, depth, feat, ranks_depth, ranks_feat, ranks_bev)
     grad_depth, grad_feat = apply(BEV_POOL_V3_GRAD, *inputs, with_depth=depth is not None)

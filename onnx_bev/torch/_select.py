@@ -12,9 +12,18 @@ from onnx_bev.torch._library import differentiable
 
 
 def select_with_bytes_mask(src0: Tensor | float, src1: Tensor | float, mask: Tensor) -> Tensor:
-    """Take `src0` where `mask` `[R, >= C]` is zero and `src1` elsewhere. Differentiable in both.
+    """Take `src0` where the mask is zero, and `src1` elsewhere. Differentiable in both.
 
-    One source is `[R, C]`; the other is a number or a tensor of one element.
+    Args:
+        src0: `[R, C]`; or, if `src1` is that, a number or a tensor of one element.
+        src1: The other of the two.
+        mask: `[R, at least C]`, of bools or integers.
+
+    Returns:
+        `[R, C]`, in the type of the larger source.
+
+    Raises:
+        InputError: The shapes do not fit together.
     """
     like = src0 if isinstance(src0, Tensor) else src1
     if not isinstance(like, Tensor):
@@ -25,9 +34,8 @@ def select_with_bytes_mask(src0: Tensor | float, src1: Tensor | float, mask: Ten
         source if isinstance(source, Tensor) else like.new_full((), source)
         for source in (src0, src1)
     )
-    return apply(SELECT_WITH_BYTES_MASK, zero, other, mask).to(
-        zero.dtype if zero.dim() == 2 else other.dtype
-    )
+    matrix = zero if zero.dim() == 2 else other
+    return apply(SELECT_WITH_BYTES_MASK, zero, other, mask).to(matrix.dtype)
 
 
 @differentiable(SELECT_WITH_BYTES_MASK)

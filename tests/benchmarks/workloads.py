@@ -7,7 +7,7 @@ import numpy as np
 
 from onnx_bev import functional, geometry
 from onnx_bev._cli.demo import street
-from onnx_bev._cli.files import read_sweep
+from onnx_bev._cli.sweeps import read_bin
 from tests.support import SHARED
 
 REAL = (SHARED / "data").is_dir()
@@ -65,7 +65,7 @@ def sweep(name):
         "nuScenes": ("nuscenes/lidar.pcd.bin", 34688, 5),
     }[name]
     if REAL:
-        return read_sweep(SHARED / "data" / file, columns)
+        return read_bin(SHARED / "data" / file, columns)
     points = _street().points[np.linspace(0, len(_street().points) - 1, count).astype(int)]
     return np.hstack(
         [points + rng.normal(0, 0.02, points.shape), rng.random((count, columns - 3))]

@@ -1,4 +1,4 @@
-"""The demo's three models, in ONNX's text syntax. They share one grid, so that their pictures line up."""
+"""The demo's three models, in ONNX's text syntax. They share a grid, so their pictures line up."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ _GRAPHS = {
         (float[cameras, bins, rows, columns] depth, float[cameras, rows, columns, 3] colours,
          int32[points] ranks_depth, int32[points] ranks_feat, int32[points] ranks_bev)
         => (float[1, 1, {CELLS}, {CELLS}, 3] mean_colour)
-        <int64[8] one_more_channel = {{0, 0, 0, 0, 0, 0, 0, 1}}, float one = {{1}}, float tiny = {{1e-9}},
+        <int64[8] one_more_channel = {{0, 0, 0, 0, 0, 0, 0, 1}},
+         float one = {{1}}, float tiny = {{1e-9}},
          int64[2] three_and_one = {{3, 1}}>
         {{
             feat = Pad(colours, one_more_channel, one)
@@ -37,15 +38,18 @@ _GRAPHS = {
                 (planar, centres, point_count, centre_count)
         }}""",
     "centerpoint_targets": f"""
-        (float[N, 7] boxes, int32[N] labels) => (float[{CLASSES}, {CELLS}, {CELLS}] heatmap, float[8, 500] targets)
+        (float[N, 7] boxes, int32[N] labels)
+        => (float[{CLASSES}, {CELLS}, {CELLS}] heatmap, float[8, 500] targets)
         <int32 one = {{1}}>
         {{
             planar = Transpose(boxes)
             class_ids = Add(labels, one)
             [encode] center_int, radius, mask, ind, targets = onnx_bev.Gaussian <
                 feature_map_stride = 1, gaussian_overlap = 0.1, min_radius = 4, num_max_objs = 500,
-                voxel_size_x = {CELL}, voxel_size_y = {CELL}, pc_range_x = {-REACH}, pc_range_y = {-REACH},
-                feature_map_size_x = {CELLS}, feature_map_size_y = {CELLS}, norm_bbox = 1, flip_angle = 0
+                voxel_size_x = {CELL}, voxel_size_y = {CELL},
+                pc_range_x = {-REACH}, pc_range_y = {-REACH},
+                feature_map_size_x = {CELLS}, feature_map_size_y = {CELLS},
+                norm_bbox = 1, flip_angle = 0
             > (planar)
             [draw] heatmap = onnx_bev.DrawGaussianToHeatmap <
                 num_classes = {CLASSES}, feature_map_size_x = {CELLS}, feature_map_size_y = {CELLS}

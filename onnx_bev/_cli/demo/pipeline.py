@@ -22,34 +22,43 @@ _GROUND_BELOW = -1.2
 
 
 def _depth_weights(points: Array, projection: Array) -> Array:
-    """Lidar in the place of a depth network: `[bins, rows, columns]`, 1 where a feature pixel sees a surface."""
-    u, v, depth = projection[:, :3] @ points.T + projection[:, 3:]
-    ahead = depth > _DEPTHS[0]
-    u, v, depth, z = (
-        u[ahead] / depth[ahead],
-        v[ahead] / depth[ahead],
-        depth[ahead],
-        points[ahead, 2],
-    )
-    edges = np.arange(0, _HEIGHT + 1, _STRIDE)
+    """Lidar in the place of a depth network.
+
+    Returns `[bins, rows, columns]`, with 1 at the depths where a feature pixel sees a surface.
+    """
+    projected = projection[:, :3] @ points.T + projection[:, 3:]
+    ahead = projected[2] > _DEPTHS[0]
+    depth, heights = projected[2, ahead], points[ahead, 2]
+    u, v = projected[:2, ahead] / depth
+
     weights = np.zeros((len(_DEPTHS), _HEIGHT // _STRIDE, _WIDTH // _STRIDE), np.float32)
+    bins, margin = _DEPTHS[:, None], models.CELL / 2
     for column in range(_WIDTH // _STRIDE):
-        near = np.flatnonzero(abs(u - (column + 0.5) * _STRIDE) < _STRIDE * 0.6)
-        if len(near) < 2:
+        hits = np.flatnonzero(abs(u - (column + 0.5) * _STRIDE) < _STRIDE * 0.6)
+        if len(hits) < 2:
             continue
-        near = near[np.argsort(v[near])]
-        # On a plane, inverse depth is linear between two beams. Skip the gaps from one surface to another.
-        ground = np.maximum(z[near][:-1], z[near][1:]) < _GROUND_BELOW
-        jumps = ~ground & (abs(np.diff(depth[near])) > 1)
-        at_edges = 1 / np.interp(edges, v[near], 1 / depth[near], np.nan, np.nan)
-        at_edges[np.append(jumps, False)[np.searchsorted(v[near], edges) - 1]] = np.nan
-        ends = np.stack([at_edges[:-1], at_edges[1:]])
-        ends[:, np.diff(np.interp(edges, v[near], np.append(0, jumps.cumsum()))) > 0] = np.nan
-        bins = _DEPTHS[:, None]
-        weights[:, :, column] = (bins > ends.min(axis=0) - models.CELL / 2) & (
-            bins < ends.max(axis=0) + models.CELL / 2
-        )
+        hits = hits[np.argsort(v[hits])]
+        nearest, furthest = _depths_down_a_column(v[hits], depth[hits], heights[hits])
+        weights[:, :, column] = (bins > nearest - margin) & (bins < furthest + margin)
     return weights
+
+
+def _depths_down_a_column(v: Array, depth: Array, heights: Array) -> tuple[Array, Array]:
+    """Each feature pixel's range of depths, from the lidar points at image rows `v`, or NaN."""
+    edges = np.arange(0, _HEIGHT + 1, _STRIDE)
+    # On a plane, the inverse of the depth is linear between two beams.
+    at_edges = 1 / np.interp(edges, v, 1 / depth, np.nan, np.nan)
+
+    # A large step in depth, other than along the ground, is a gap between two surfaces.
+    on_ground = np.maximum(heights[:-1], heights[1:]) < _GROUND_BELOW
+    is_gap = ~on_ground & (abs(np.diff(depth)) > 1)
+    edge_in_gap = np.append(is_gap, False)[np.searchsorted(v, edges) - 1]
+    at_edges[edge_in_gap] = np.nan
+    gaps_above_edge = np.interp(edges, v, np.append(0, is_gap.cumsum()))
+
+    ends = np.stack([at_edges[:-1], at_edges[1:]])
+    ends[:, np.diff(gaps_above_edge) > 0] = np.nan
+    return ends.min(axis=0), ends.max(axis=0)
 
 
 def _camera_feed(scene: Scene) -> dict[str, Array]:

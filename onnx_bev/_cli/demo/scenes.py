@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from onnx_bev._cli.files import read_sweep
+from onnx_bev._cli.sweeps import read_bin
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 
@@ -35,16 +36,21 @@ class Scene:
 def network_images(
     scene: Scene, height: int, width: int
 ) -> tuple[list[Image.Image], list[float], list[int]]:
-    """Scale each image to `width` and keep its bottom rows, as BEVDet does; also return the scales and rows cut."""
-    scales = [width / image.width for image in scene.images]
-    tops = [
-        round(image.height * scale) - height
-        for image, scale in zip(scene.images, scales, strict=True)
-    ]
-    images = [
-        image.resize((width, max(top + height, 1))).crop((0, top, width, top + height))
-        for image, top in zip(scene.images, tops, strict=True)
-    ]
+    """Scale each image to `width` and keep its bottom rows, as BEVDet does.
+
+    Returns the images, their scales, and how many scaled rows were cut from the top of each.
+    """
+    images, scales, tops = [], [], []
+    for image in scene.images:
+        scale = width / image.width
+        scaled_height = max(round(image.height * scale), 1)
+        top = scaled_height - height
+        # Only the rows that stay are scaled: a thin image would be enormous as a whole.
+        kept = (0, image.height * max(top, 0) / scaled_height, image.width, image.height)
+        scaled = image.resize((width, min(scaled_height, height)), box=kept)
+        images.append(scaled.crop((0, min(top, 0), width, scaled.height)))  # pads a short one
+        scales.append(scale)
+        tops.append(top)
     return images, scales, tops
 
 
@@ -52,18 +58,17 @@ def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
     for entry in entries:
         try:
             good = np.shape(entry[key]) == shape and np.isfinite(np.array(entry[key], float)).all()
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             good = False
         if not good:
-            raise ValueError(
-                f"{key!r} is {entry[key]!r:.60}, expected {' x '.join(map(str, shape)) or 'a'} number(s)"
-            )
+            expected = f"{' x '.join(map(str, shape))} numbers" if shape else "a number"
+            raise ValueError(f"{key!r} is {entry[key]!r:.60}, expected {expected}")
     return np.array([entry[key] for entry in entries], float).reshape(-1, *shape)
 
 
 def read(path: Path) -> Scene:
     """docs/cli.md describes the format."""
-    path = path / "scene.json" if path.is_dir() else path
+    path = path / "scene.json" if os.path.isdir(path) else path
     try:
         scene = json.loads(path.read_bytes())
         cameras, boxes = scene["cameras"], scene["boxes"]
@@ -77,7 +82,7 @@ def read(path: Path) -> Scene:
             [Image.open(path.parent / camera["image"]).convert("RGB") for camera in cameras],
             _numbers(cameras, "cam2img", 3, 3),
             np.linalg.inv(_numbers(cameras, "lidar2cam", 4, 4)),
-            read_sweep(path.parent / scene["lidar"]["file"], int(columns))[:, :3],
+            read_bin(path.parent / scene["lidar"]["file"], int(columns))[:, :3],
             _numbers(boxes, "box", 7).astype(np.float32),
             labels.astype(np.int32),
         )

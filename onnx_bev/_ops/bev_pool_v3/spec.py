@@ -37,10 +37,11 @@ BEV_POOL_V3 = Operator(
     __package__,
     """Sums camera features into a bird's-eye grid.
 
-Read `depth` as flat, `feat` as `[-1, c]` and `out` as `[b*d*h*w, c]`, starting from zero. With depth,
-`out[ranks_bev[i]] += depth[ranks_depth[i]] * feat[ranks_feat[i]]`. Without it, all three optional inputs
-are omitted, `feat` has P rows, and `out[ranks_bev[i]] += feat[i]`: BEVFusion's pooling and PointPillars'
-scatter. Ranks come in any order and may repeat. Each cell is summed in float32, in input order.""",
+Read `depth` as flat, `feat` as `[-1, c]` and `out` as `[b*d*h*w, c]`, starting from zero. With
+depth, `out[ranks_bev[i]] += depth[ranks_depth[i]] * feat[ranks_feat[i]]`. Without it, all three
+optional inputs are omitted, `feat` has P rows, and `out[ranks_bev[i]] += feat[i]`: BEVFusion's
+pooling and PointPillars' scatter. Ranks come in any order and may repeat. Each cell is summed
+in float32, in input order.""",
     inputs=(
         TensorSpec(
             "depth",
@@ -69,6 +70,6 @@ scatter. Ranks come in any order and may repeat. Each cell is summed in float32,
         indexes("ranks_feat", lambda sizes: sizes["rows"], "rows of 'feat'"),
         indexes("ranks_bev", lambda sizes: product(sizes.fill(GRID[:4])), "cells of the grid"),
     ),
-    upstream="""Ascend DrivingSDK's `BEVPoolV3`; NVIDIA and a FlashOCC fork use the name for other operators.
-Any channel count works here, while the NPU needs a multiple of 8 up to 360.""",
+    upstream="""Ascend DrivingSDK's `BEVPoolV3`; NVIDIA and a FlashOCC fork use the name for
+other operators. Any channel count works here, while the NPU needs a multiple of 8 up to 360.""",
 )

@@ -25,9 +25,10 @@ DRAW_GAUSSIAN_TO_HEATMAP = Operator(
     __package__,
     """Draws each box as a Gaussian on its class's plane.
 
-A box is skipped if its mask is 0 or its class id is below 1. For the others, an id above `num_classes` or
-a negative radius is an error. At offsets `i`, `j` of at most `radius` from the centre, clipped to the map,
-the plane keeps the greater of its value and `exp(-(i*i + j*j) / (2*s*s))`, with `s = (2*radius + 1) / 6`.""",
+A box is skipped if its mask is 0 or its class id is below 1. For the others, an id above
+`num_classes` or a negative radius is an error. At offsets `i`, `j` of at most `radius` from the
+centre, clipped to the map, the plane keeps the greater of its value and
+`exp(-(i*i + j*j) / (2*s*s))`, with `s = (2*radius + 1) / 6`.""",
     inputs=(
         TensorSpec("mask", U8, ("masks",), "0 skips a box. At least n long."),
         TensorSpec("cur_class_id", I32, ("ids",), "Class ids, from 1. At least n long."),
@@ -51,5 +52,6 @@ the plane keeps the greater of its value and `exp(-(i*i + j*j) / (2*s*s))`, with
     attributes=(positive("num_classes", "Planes."), *MAP_SIZE),
     rule=_rule,
     checks=(Check(("mask", "cur_class_id", "radius"), _check_boxes),),
-    upstream="Ascend DrivingSDK's `DrawGaussianToHeatmap`. Work follows the clipped window, whatever the radius.",
+    upstream="""Ascend DrivingSDK's `DrawGaussianToHeatmap`. Work follows the clipped window,
+whatever the radius.""",
 )

@@ -6,11 +6,9 @@ from onnx_bev._opdef.checks import finite, first
 
 def _check_distances(sizes: Sizes, distances: Array) -> str | None:
     good = distances >= 0
-    return (
-        None
-        if good.all()
-        else f"{first('nearest_temp', distances, ~good)}, which is no squared distance"
-    )
+    if good.all():
+        return None
+    return f"{first('nearest_temp', distances, ~good)}, which is no squared distance"
 
 
 FURTHEST_POINT_SAMPLING = Operator(
@@ -28,6 +26,7 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
             ("B", 3, "N"),
             "Points, planar.",
             hint="points are planar, so transpose them",
+            position=True,
         ),
         TensorSpec(
             "nearest_temp",
@@ -35,11 +34,13 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
             ("B", "N"),
             "Starting squared distances; 1e10 if omitted.",
             optional=True,
+            position=True,
         ),
     ),
     outputs=(TensorSpec("index", I32, ("B", "num_points"), "The points taken, in order."),),
     attributes=(positive("num_points", "Points to take."),),
     rule=lambda sizes: sizes.at_least("point_xyz", "N", 1, "there is no point to start from"),
     checks=(finite("point_xyz"), Check(("nearest_temp",), _check_distances)),
-    upstream="Ascend's `FurthestPointSampling`, which requires `nearest_temp`. float16 is widened to float32 here.",
+    upstream="""Ascend's `FurthestPointSampling`, which requires `nearest_temp`. float16 is
+widened to float32 here.""",
 )

@@ -48,7 +48,7 @@ def _root(a: Any, b: Any, c: Any) -> Any:
 
 @helper
 def _least_root(u: Any, v: Any, o: Any) -> Any:
-    """The radius for a box of u by v cells and overlap o. It is NaN if any of the three roots is."""
+    """The radius for a box of u by v cells and overlap o; NaN if any of the three roots is."""
     first = _root(_ONE, u + v, u * v * (_ONE - o) / (_ONE + o))
     second = _root(_FOUR, _TWO * (u + v), u * v * (_ONE - o))
     third = _root(_FOUR * o, -_TWO * o * (u + v), u * v * (o - _ONE))

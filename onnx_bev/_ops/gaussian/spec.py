@@ -39,19 +39,25 @@ GAUSSIAN = Operator(
 
 Only the first `n = min(N, num_max_objs)` boxes count. With `o = gaussian_overlap`:
 
-- A centre lies at `cx = (x - pc_range_x) / voxel_size_x / feature_map_stride`, and `cy` likewise.
-  `center_int` truncates both toward zero, so -0.4 is cell 0.
+- A centre lies at `cx = (x - pc_range_x) / voxel_size_x / feature_map_stride`, and `cy`
+  likewise. `center_int` truncates both toward zero, so -0.4 is cell 0.
 - A box spans `u = dx / voxel_size_x / feature_map_stride` cells, and `v` likewise. Take
   `(b + sqrt(b*b - 4*a*c)) / 2` for `(a, b, c)` equal to `(1, u+v, u*v*(1-o)/(1+o))`,
-  `(4, 2*(u+v), u*v*(1-o))` and `(4*o, -2*o*(u+v), u*v*(o-1))`. `radius` is the least of the three,
-  truncated, and at least `min_radius`. The divisor is 2, not `2*a`: trained models depend on it.
-- A box is valid if `u > 0`, `v > 0` and `center_int` is on the map. Its column of `ret_boxes` then holds
-  the centre's offsets within its cell, z, the three sizes, the yaw's sine and cosine, and the extras.
-- Invalid boxes and the padding have zeros in `mask`, `ind` and `ret_boxes`. `center_int` and `radius` are
-  given for invalid boxes too.""",
+  `(4, 2*(u+v), u*v*(1-o))` and `(4*o, -2*o*(u+v), u*v*(o-1))`. `radius` is the least of the
+  three, truncated, and at least `min_radius`. The divisor is 2, not `2*a`: trained models
+  depend on it.
+- A box is valid if `u > 0`, `v > 0` and `center_int` is on the map. Its column of `ret_boxes`
+  then holds the centre's offsets within its cell, z, the three sizes, the yaw's sine and
+  cosine, and the extras.
+- Invalid boxes and the padding have zeros in `mask`, `ind` and `ret_boxes`. `center_int` and
+  `radius` are given for invalid boxes too.""",
     inputs=(
         TensorSpec(
-            "gt_boxes", F32, ("K", "N"), "Planar: x, y, z, dx, dy, dz, yaw, then extras (K >= 7)."
+            "gt_boxes",
+            F32,
+            ("K", "N"),
+            "Planar: x, y, z, dx, dy, dz, yaw, then extras (K >= 7).",
+            position=True,
         ),
     ),
     outputs=(
@@ -84,7 +90,7 @@ Only the first `n = min(N, num_max_objs)` boxes count. With `o = gaussian_overla
         Attribute("flip_angle", BOOL, "Store the cosine before the sine."),
     ),
     rule=_rule,
-    upstream="""Ascend DrivingSDK's `Gaussian`. Here a centre that is not finite or does not fit int32 becomes 0,
-such a radius becomes `min_radius`, and the box is invalid. DrivingSDK's shape function gives `ret_boxes`
-as `[n, K+1]`; we follow its kernel.""",
+    upstream="""Ascend DrivingSDK's `Gaussian`. Here a centre that is not finite or does not fit
+int32 becomes 0, such a radius becomes `min_radius`, and the box is invalid. DrivingSDK's shape
+function gives `ret_boxes` as `[n, K+1]`; we follow its kernel.""",
 )

@@ -21,7 +21,8 @@ def _check_levels(sizes: Sizes, shapes: Array, starts: Array) -> str | None:
     if (covered := sum(areas.tolist())) != keys:
         return f"input 'value_spatial_shapes' adds up to {covered} keys, but 'value' has {keys}"
     if (wrong := starts + areas > keys).any():
-        return f"{first('value_level_start_index', starts, wrong)}, so that level ends past the {keys} keys"
+        culprit = first("value_level_start_index", starts, wrong)
+        return f"{culprit}, so that level ends past the {keys} keys"
     return None
 
 
@@ -30,8 +31,9 @@ MULTI_SCALE_DEFORMABLE_ATTN = Operator(
     __package__,
     """Sums bilinear samples of several feature maps.
 
-For each query and head, the output is the weighted sum, over levels and points, of the bilinear sample at
-`(x*w - 0.5, y*h - 0.5)`. A level is zero outside its edges, and at a location that is not finite.""",
+For each query and head, the output is the weighted sum, over levels and points, of the bilinear
+sample at `(x*w - 0.5, y*h - 0.5)`. A level is zero outside its edges, and at a location that is
+not finite.""",
     inputs=(
         TensorSpec("value", F32, ("B", "K", "heads", "C"), "The levels, flattened and joined."),
         TensorSpec(
@@ -43,6 +45,7 @@ For each query and head, the output is the weighted sum, over levels and points,
             F32,
             ("B", "Q", "heads", "L", "P", 2),
             "x and y, from 0 to 1 across a level.",
+            position=True,
         ),
         TensorSpec(
             "attention_weights", F32, ("B", "Q", "heads", "L", "P"), "Each sample's weight."
@@ -51,6 +54,6 @@ For each query and head, the output is the weighted sum, over levels and points,
     outputs=(TensorSpec("output", F32, ("B", "Q", "heads*C"), "The heads, side by side."),),
     rule=_rule,
     checks=(Check(("value_spatial_shapes", "value_level_start_index"), _check_levels),),
-    upstream="""DrivingSDK's and MMCV's operator. TensorRT's `MultiScaleDeformableAttnTRT` also holds a softmax and
-offset scaling, so it is no alias of this one.""",
+    upstream="""DrivingSDK's and MMCV's operator. TensorRT's `MultiScaleDeformableAttnTRT` also
+holds a softmax and offset scaling, so it is no alias of this one.""",
 )

@@ -19,7 +19,7 @@ def _corners(box: Array, origin: Array) -> list[complex]:
 
 
 def _iou(a: Array, b: Array) -> float:
-    """Clip one box by each edge of the other (Sutherland-Hodgman), with points as complex numbers."""
+    """Clip one box by each edge of the other (Sutherland-Hodgman). Points are complex numbers."""
     if min(*a[3:5], *b[3:5]) <= 0:
         return 0.0
     polygon = _corners(b, a)

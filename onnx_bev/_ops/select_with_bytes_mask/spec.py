@@ -50,6 +50,6 @@ One source is `[R, C]` and the other a scalar, of rank 0 or with one element."""
     ),
     outputs=(TensorSpec("dst", FLOATS, ("R", "C"), "The selection."),),
     rule=_rule,
-    upstream="""An Ascend C kernel function in CANN, not a registered operator, so the schema is ours. The NPU's
-alignment rules do not apply here.""",
+    upstream="""An Ascend C kernel function in CANN, not a registered operator, so the schema is
+ours. The NPU's alignment rules do not apply here.""",
 )

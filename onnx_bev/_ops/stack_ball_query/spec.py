@@ -8,10 +8,11 @@ STACK_BALL_QUERY = Operator(
     __package__,
     """Finds the first points within a radius of each centre.
 
-The counts split points and centres into B items, which may be empty. Each centre takes the first
-`sample_num` points of its item, in input order, with `(dx*dx + dy*dy) + dz*dz < max_radius*max_radius`.
-Indices are local to the item. The rest of a row repeats its first hit, and a ball with no hit is
-`[-1, 0, 0, ...]`. NaN and infinite coordinates never hit.""",
+The counts split points and centres into B items, which may be empty. Each centre takes the
+first `sample_num` points of its item, in input order, with
+`(dx*dx + dy*dy) + dz*dz < max_radius*max_radius`. Indices are local to the item. The rest of a
+row repeats its first hit, and a ball with no hit is `[-1, 0, 0, ...]`. NaN and infinite
+coordinates never hit.""",
     inputs=(
         TensorSpec(
             "xyz",
@@ -19,9 +20,15 @@ Indices are local to the item. The rest of a row repeats its first hit, and a ba
             (3, "N"),
             "Points, planar.",
             hint="xyz is planar, so transpose [N, 3] points",
+            position=True,
         ),
         TensorSpec(
-            "center_xyz", FLOATS, ("M", 3), "Centres.", hint="unlike xyz, centres are not planar"
+            "center_xyz",
+            FLOATS,
+            ("M", 3),
+            "Centres.",
+            hint="unlike xyz, centres are not planar",
+            position=True,
         ),
         TensorSpec("xyz_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
         TensorSpec(
@@ -34,6 +41,7 @@ Indices are local to the item. The rest of a row repeats its first hit, and a ba
         positive("sample_num", "Points per ball."),
     ),
     checks=(counts("xyz_batch_cnt", "N", "points"), counts("center_xyz_batch_cnt", "M", "centres")),
-    upstream="""CANN's `StackBallQuery`. float16 is widened to float32 here, while upstream computes in half.
-CANN's shape function takes the row count from the count tensor; like its kernel, we use M.""",
+    upstream="""CANN's `StackBallQuery`. float16 is widened to float32 here, while upstream
+computes in half. CANN's shape function takes the row count from the count tensor; like its
+kernel, we use M.""",
 )

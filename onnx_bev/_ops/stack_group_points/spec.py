@@ -13,7 +13,8 @@ def _check_indices(
     wrong = ((indices < 0) | (indices >= limits)) & (indices[:, :1] != -1)
     if not wrong.any():
         return None
-    return f"{first('indices', indices, wrong)}, outside the {limits[wrong.any(axis=1).argmax(), 0]} rows of its item"
+    rows = limits[wrong.any(axis=1).argmax(), 0]
+    return f"{first('indices', indices, wrong)}, outside the {rows} rows of its item"
 
 
 STACK_GROUP_POINTS = Operator(
@@ -21,8 +22,9 @@ STACK_GROUP_POINTS = Operator(
     __package__,
     """Gathers the features of each ball's points.
 
-`y[m, :, s]` is row `indices[m, s]` of the item that m belongs to. A row of `indices` that starts with -1 is
-an empty ball and gives zeros, so StackBallQuery's output can be used as it is.""",
+`y[m, :, s]` is row `indices[m, s]` of the item that m belongs to. A row of `indices` that
+starts with -1 is an empty ball and gives zeros, so StackBallQuery's output can be used as it
+is.""",
     inputs=(
         TensorSpec("features", FLOATS, ("N", "C"), "One row for each point."),
         TensorSpec("features_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
@@ -35,5 +37,6 @@ an empty ball and gives zeros, so StackBallQuery's output can be used as it is."
         counts("indices_batch_cnt", "M", "rows of 'indices'"),
         Check(("features_batch_cnt", "indices", "indices_batch_cnt"), _check_indices),
     ),
-    upstream="Ascend's and MMCV's stacked grouping. Zeros for an empty ball are ours, after OpenPCDet's grouping.",
+    upstream="""Ascend's and MMCV's stacked grouping. Zeros for an empty ball are ours, after
+OpenPCDet's grouping.""",
 )

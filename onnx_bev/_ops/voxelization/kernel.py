@@ -25,7 +25,7 @@ _AHEAD = 16
 
 _MULTIPLIER = np.uint32(0x9E3779B1)
 _SALT = secrets.randbits(32)
-"""Under any fixed hash some sets of cells collide, and take quadratic time. No result depends on it."""
+"""Under a fixed hash, some sets of cells collide and take quadratic time. Results ignore it."""
 
 _Z, _Y, _X = 0, 1, 2
 _HELD = 3  # in a row of `cells`: the points in that voxel

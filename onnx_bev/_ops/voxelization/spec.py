@@ -35,15 +35,17 @@ VOXELIZATION = Operator(
     __package__,
     """Groups points into voxels or pillars.
 
-The grid has `round((greatest - least) / voxel_size)` cells on each axis, halves rounding to even, and a
-point's cell is `floor((p - least) / voxel_size)`. Points off the grid, or with a coordinate that is not
-finite, are dropped. Voxels are numbered by first appearance. Once there are `max_voxels`, points of new
-voxels are dropped while the old ones keep filling. Each voxel keeps its first `max_points` points.
-Outputs are zero past `voxel_num`.""",
+The grid has `round((greatest - least) / voxel_size)` cells on each axis, halves rounding to
+even, and a point's cell is `floor((p - least) / voxel_size)`. Points off the grid, or with a
+coordinate that is not finite, are dropped. Voxels are numbered by first appearance. Once there
+are `max_voxels`, points of new voxels are dropped while the old ones keep filling. Each voxel
+keeps its first `max_points` points. Outputs are zero past `voxel_num`.""",
     inputs=(
-        TensorSpec("points", F32, ("N", "C"), "x, y, z, then any features (C >= 3)."),
-        TensorSpec("voxel_size", F32, (3,), "Along x, y and z."),
-        TensorSpec("coors_range", F32, (6,), "Least x, y and z, then greatest."),
+        TensorSpec(
+            "points", F32, ("N", "C"), "x, y, z, then any features (C >= 3).", position=True
+        ),
+        TensorSpec("voxel_size", F32, (3,), "Along x, y and z.", position=True),
+        TensorSpec("coors_range", F32, (6,), "Least x, y and z, then greatest.", position=True),
     ),
     outputs=(
         TensorSpec(
@@ -78,6 +80,6 @@ Outputs are zero past `voxel_num`.""",
         finite("coors_range"),
         Check(("voxel_size", "coors_range"), _check_grid),
     ),
-    upstream="""Hard voxelisation, as in MMCV and MMDetection3D. Memory follows the points, not the grid. Dynamic
-voxelisation, which MMCV selects with -1, is not supported.""",
+    upstream="""Hard voxelisation, as in MMCV and MMDetection3D. Memory follows the points, not
+the grid. Dynamic voxelisation, which MMCV selects with -1, is not supported.""",
 )

@@ -13,7 +13,7 @@ from onnx_bev._passes.editing import replace
 from onnx_bev._passes.foreign.node import Converter, Foreign, Shared
 from onnx_bev._passes.foreign.table import CONVERTERS
 from onnx_bev._passes.opsets import raise_ir_version
-from onnx_bev._passes.values import all_nodes, label
+from onnx_bev._passes.values import all_nodes, label, nodes_of
 
 
 def is_foreign(node: ir.Node) -> bool:
@@ -30,28 +30,27 @@ class Conversion:
     def __init__(self, model: ir.Model) -> None:
         self.changes: list[str] = []
         self._model = model
-        self._domains = {node.domain for node in self.nodes()} - {""}
+        self.nodes = [node for node in nodes_of(model.graph) if is_foreign(node)]
+        """The foreign nodes, as they are before any raising of the opset."""
+        self._domains = {node.domain for node in self.nodes} - {""}
         self._counts: Counter[tuple[str, str]] = Counter()
         self._shared: Shared | None = None
 
-    def nodes(self) -> list[ir.Node]:
-        return [node for node in self._model.graph.all_nodes() if is_foreign(node)]
-
     def least_opset(self) -> int:
         """The standard opset that the replacements need; 0 if there are none."""
-        return max((_converter(node).opset for node in self.nodes()), default=0)
+        return max((_converter(node).opset for node in self.nodes), default=0)
 
     def gives_ours(self) -> bool:
-        return any(not isinstance(_converter(node).becomes, str) for node in self.nodes())
+        return any(not isinstance(_converter(node).becomes, str) for node in self.nodes)
 
     def prepare(self) -> None:
         """Mend what these exporters get wrong outside their own nodes."""
-        if not self.nodes():
+        if not self.nodes:
             return
         for domain in self._domains:
             self._model.opset_imports.setdefault(domain, 1)
         raise_ir_version(self._model)
-        for node in self._model.graph.all_nodes():
+        for node in nodes_of(self._model.graph):
             self._mend_keepdims(node)
 
     def _mend_keepdims(self, node: ir.Node) -> None:

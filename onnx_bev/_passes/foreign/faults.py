@@ -36,10 +36,10 @@ class Faults:
         self._codes.append((_FIRST_CODE - kind) - position * _MOST_KINDS)
         self.note += f"\nRank {_FIRST_CODE - kind} - {_MOST_KINDS} * # means: {message}"
 
-    def appended(self, positions: Term, cells: Term) -> tuple[Term, Term]:
-        """The points' positions and cells, with one more point if there is a fault."""
+    def marked(self, positions: Term, cells: Term) -> tuple[Term, Term]:
+        """The points' positions and cells, with one more point in front if there is a fault."""
         code = self._g.vector(*self._codes).cut(0, 1)
-        return self._g.vector(positions, code * 0), self._g.vector(cells, code)
+        return self._g.vector(code * 0, positions), self._g.vector(code, cells)
 
 
 def explain(message: str, doc_string: str) -> str:

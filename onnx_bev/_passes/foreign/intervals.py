@@ -36,7 +36,7 @@ def expand(
     targets = cells.take(starts)
     _test_cells(g, targets, numbers, grid, faults)
     interval, step = _spread(g, lengths)
-    return faults.appended(starts.take(interval) + step, targets.take(interval))
+    return faults.marked(starts.take(interval) + step, targets.take(interval))
 
 
 def constant(g: Trace, indices: Array) -> Term:

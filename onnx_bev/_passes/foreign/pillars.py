@@ -32,7 +32,7 @@ def _scatter(
     faults.add(cells.equals(OFF_GRID), "pillar # is off the grid", rows)
     if frames > 1:
         cells = cells + rows / room * (h * w)
-    rows, cells = faults.appended(rows, cells)
+    rows, cells = faults.marked(rows, cells)
 
     inputs = [None, features.reshape(-1, c).take(rows), None, None, cells]
     out = node.emit(BEV_POOL_V3, inputs, faults.note, with_depth=0, **grid)

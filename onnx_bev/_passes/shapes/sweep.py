@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+import onnx
 import onnx_ir as ir
 
 from onnx_bev._opdef import DOMAIN
 from onnx_bev._opdef.shapes import Shape, known, may_match
 from onnx_bev._passes.shapes import standard
 from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
-from onnx_bev._passes.values import bodies, set_shape, shape_of
+from onnx_bev._passes.values import bodies, nodes_of, set_shape, shape_of
 
 _DECLARED = "onnx_bev.declared"
 _GUESSED = "onnx_bev.guessed"
@@ -28,7 +29,7 @@ def declared(value: ir.Value) -> Description:
 
 
 def _computed_values(model: ir.Model) -> Iterator[ir.Value]:
-    for node in model.graph.all_nodes():
+    for node in nodes_of(model.graph):
         yield from node.outputs
 
 
@@ -39,7 +40,7 @@ def set_aside(model: ir.Model, foreign_nodes: Iterable[ir.Node] = ()) -> None:
         value.type = value.shape = None
 
     pending = [value for node in foreign_nodes for value in node.outputs]
-    owners = {body: node for node in model.graph.all_nodes() for body in bodies(node)}
+    owners = {body: node for node in nodes_of(model.graph) for body in bodies(node)}
     while pending:
         value = pending.pop()
         if _GUESSED in value.meta:
@@ -89,8 +90,14 @@ class Sweep:
     """Infers the outputs of the nodes that it is given. They must come `in_order`."""
 
     def __init__(self, model: ir.Model) -> None:
-        standard.fill_in(model)  # it alone sees into functions, and knows every old operator
         self._symbolic = SymbolicShapes(model.opset_imports)
+        # Only onnx sees through functions and subgraphs, and knows every old operator.
+        if model.functions or any(map(self._needs_onnx, model.graph)):
+            standard.fill_in(model)
+
+    def _needs_onnx(self, node: ir.Node) -> bool:
+        is_standard = node.domain != DOMAIN and onnx.defs.has(node.op_type, node.domain)
+        return is_standard and self._symbolic.rule(node) is None
 
     def infer(self, node: ir.Node) -> None:
         results = _from_body(node) if bodies(node) else self._symbolic.infer(node)
@@ -106,6 +113,8 @@ def restore(model: ir.Model) -> None:
     A runtime takes declared shapes on trust, and has an inference of its own. So only the graphs'
     outputs, which a valid file must describe, keep what the sweep found.
     """
+    if any(value.shape is None for value in model.graph.outputs):
+        standard.fill_in(model)  # it may see through a Loop that a converter wrote
     for value in _computed_values(model):
         producer = value.producer()
         if producer is not None and producer.domain != DOMAIN:

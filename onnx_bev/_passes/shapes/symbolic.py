@@ -13,6 +13,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
@@ -27,6 +28,8 @@ _MOST_SYMBOLS_PER_NODE = 256
 _LONGEST_EXPRESSION = 48
 _LARGEST_SIZE = 2**63 - 1
 
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+
 
 class Description(NamedTuple):
     """What is known about a value. Either part may be None."""
@@ -36,7 +39,10 @@ class Description(NamedTuple):
 
 
 class _BoundedContext(ShapeInferenceContext):
-    symbols_left = 0
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        super().__init__(opsets)
+        self.symbols_left = 0
+        self._vectors: dict[ir.Value, list[Any]] = {}
 
     def new_symbolic_dim(self) -> ir.SymbolicDim:
         """Concat asks for one for every element of a vector, after it has set the shape."""
@@ -46,8 +52,16 @@ class _BoundedContext(ShapeInferenceContext):
         return super().new_symbolic_dim()
 
     def set_symbolic_value(self, value: ir.Value, data: list[Any]) -> None:
-        if len(data) <= _LONGEST_VECTOR and all(map(_is_modest, data)):
-            super().set_symbolic_value(value, data)
+        """Note the elements of a shape. The library's own way takes most of a sweep's time."""
+        if len(data) > _LONGEST_VECTOR or not all(map(_is_modest, data)):
+            return
+        self._vectors[value] = data
+        if value.dtype in _INDEX_TYPES and value.shape is not None and known(*data, *value.shape):
+            array = np.array(data, value.dtype.numpy()).reshape(value.shape.numpy())
+            value.const_value = ir.Tensor(array)
+
+    def get_symbolic_value(self, value: ir.Value) -> list[Any] | None:
+        return self._vectors.get(value) or super().get_symbolic_value(value)
 
 
 def _is_modest(dim: int | ir.SymbolicDim) -> bool:
@@ -67,11 +81,20 @@ class SymbolicShapes:
         self._symbols: dict[str, ir.SymbolicDim] = {}
         self._names: dict[str | None, str] = {}
 
+    def rule(self, node: ir.Node) -> Any:
+        """The library's function for a node, or None. Subgraphs are left to the caller."""
+        if bodies(node):
+            return None
+        return registry.get(node.domain, node.op_type, self._context.get_opset_version(node.domain))
+
     def infer(self, node: ir.Node) -> list[Description]:
         """What the library finds for each output. It finds nothing for a node that is broken."""
-        context = self._context
-        rule = registry.get(node.domain, node.op_type, context.get_opset_version(node.domain))
-        if rule is None or bodies(node):
+        if node.op_type == "Constant" and len(node.outputs) == 1:
+            tensor = stored_tensor(node.outputs[0])
+            if tensor is not None:
+                return [Description(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()))]
+        context, rule = self._context, self.rule(node)
+        if rule is None:
             return [Description(None, None)] * len(node.outputs)
         inputs = [None if value is None else self._as_input(value) for value in node.inputs]
         outputs = [ir.Value(name=value.name) for value in node.outputs]
@@ -107,12 +130,9 @@ class SymbolicShapes:
             own = copy.shape if copy.shape is not None and same_rank else [None] * len(shape)
             copy.shape = ir.Shape(map(self._to_library, shape, own))
         tensor = stored_tensor(value)
-        if tensor is not None:
-            in_memory = not isinstance(tensor, ir.ExternalTensor)
-            if in_memory and byte_size(tensor) <= SMALL_BYTES:
-                copy.const_value = tensor
-            else:  # the library would find a large Constant's data through the copy's node
-                self._copies[value] = copy = ir.Value(type=copy.type, shape=copy.shape)
+        in_memory = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
+        if tensor is not None and in_memory and byte_size(tensor) <= SMALL_BYTES:
+            copy.const_value = tensor
         return copy
 
     def _to_library(self, dim: Dim, own: int | ir.SymbolicDim | None) -> int | ir.SymbolicDim:
