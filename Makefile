@@ -17,7 +17,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.base
-	$(BIN)/python -m onnx_bev._cli.manual > docs/operators.md
+	$(BIN)/python -m onnx_bev._cli.manual
 	$(BIN)/python models/build_demo_models.py
 	$(BIN)/onnx-bev demo -o docs/demo.png
 

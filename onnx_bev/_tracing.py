@@ -73,7 +73,9 @@ class Term:
         return result
 
     def size(self, axis: int = 0) -> Term:
-        """The length of an axis, as a vector of one element."""
+        """The length of an axis, counted from 0, as a vector of one element."""
+        if self.trace.opset >= 15:  # onnxruntime 1.24 takes the Gather's result for a scalar
+            return self.trace.Shape(self, start=axis, end=axis + 1)
         return self.trace.Gather(self.trace.Shape(self), [axis])
 
     def reshape(self, *dims: Any) -> Term:
@@ -94,6 +96,12 @@ class Term:
         if self.trace.opset < 13:
             return self.trace.Unsqueeze(self, axes=list(axes))
         return self.trace.Unsqueeze(self, list(axes))
+
+    def without_axis(self, axis: int) -> Term:
+        """Remove an axis of size 1."""
+        if self.trace.opset < 13:
+            return self.trace.Squeeze(self, axes=[axis])
+        return self.trace.Squeeze(self, [axis])
 
     def transpose(self, *axes: int) -> Term:
         return self.trace.Transpose(self, perm=list(axes))

@@ -187,7 +187,7 @@ def test_a_git_lfs_pointer():
 @pytest.mark.parametrize(
     ("node", "runs"),
     [
-        ("SimplifiedLayerNormalization(x, x)", True),
+        ("SimplifiedLayerNormalization(x, s)", True),
         ("com.microsoft.Gelu(x)", True),
         ("com.microsoft.Mystery(x)", False),
         ("ai.onnx.contrib.Inverse(x)", True),
@@ -197,12 +197,17 @@ def test_a_git_lfs_pointer():
     ],
 )
 def test_the_checker_and_the_session_agree(node, runs, with_ours):
-    last = "onnx_bev.SelectWithBytesMask(t, t, m)" if with_ours else "Identity(t)"
-    text = f"g (float[1, 1] x, bool[1, 1] m) => (float[1, 1] y) {{ t = {node}  u = {last}  y = Neg(u) }}"
+    last = "onnx_bev.SelectWithBytesMask(t, z, m)" if with_ours else "Identity(t)"
+    text = f"g (float[2, 2] x, float[2] s, float z, bool[2, 2] m) => (float[2, 2] y) {{ t = {node}  u = {last}  y = Neg(u) }}"
     model = parse(text, 13, ["com.microsoft", "ai.onnx.contrib"])
     if runs:
         onnx_bev.check_model(model)
-        feed = {"x": np.ones((1, 1), "f4"), "m": np.ones((1, 1), bool)}
-        assert onnx_bev.InferenceSession(onnx_bev.convert(model)).run(None, feed)[0] < 0
+        feed = {
+            "x": np.eye(2, dtype="f4"),
+            "s": np.ones(2, "f4"),
+            "z": np.ones((), "f4"),
+            "m": np.zeros((2, 2), bool),
+        }
+        assert onnx_bev.InferenceSession(onnx_bev.convert(model)).run(None, feed)[0][0, 0] < 0
     else:
         assert node.partition("(")[0].rpartition(".")[2] in problems(model)

@@ -135,7 +135,7 @@ def test_autoware(intervals, constant):
 
 
 def pillars(count, x=2, frame=0):
-    voxels = np.array([[0, 0, 1, x], [frame, 0, 0, 1], [9, 9, 99, -5]], "i4")
+    voxels = np.array([[0, 0, 1, x], [frame, 0, 0, 1], [0, 9, 99, -5]], "i4")
     inputs = {
         "features": np.arange(1, 7, dtype="f4").reshape(3, 2),
         "voxel_idxs": voxels,

@@ -124,8 +124,7 @@ def test_sparse4d_skips_points_on_or_past_the_edge():
 )
 def test_deformable_convolution_with_whole_offsets(name, with_bias):
     torch = pytest.importorskip("torch")
-    if not onnxruntime_has("DeformConv"):
-        pytest.skip("this onnxruntime has no DeformConv")
+    pytest.importorskip("onnxruntime", "1.32")  # older ones may lack DeformConv
     weight, bias = rng.standard_normal((6, 2, 3, 3), "f4"), rng.standard_normal(6, "f4")
     offset = np.zeros((2, 18, 3, 6), "f4")
     offset[:, 1::2] = 1  # every tap reads one pixel further right
@@ -137,12 +136,6 @@ def test_deformable_convolution_with_whole_offsets(name, with_bias):
     )
     attrs = {"stride": [2, 1], "padding": [1, 1], "dilation": 1, "groups": 2, "deform_groups": 1}
     verify(foreign(*name.split("::"), inputs, attrs, opset=13), inputs, expected.numpy(), 19)
-
-
-def onnxruntime_has(op_type):
-    from onnxruntime.capi._pybind_state import get_all_opkernel_def
-
-    return any(kernel.op_name == op_type for kernel in get_all_opkernel_def())
 
 
 @pytest.mark.parametrize(

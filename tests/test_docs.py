@@ -50,3 +50,8 @@ def test_the_operator_reference_is_fresh():
     assert (ROOT / "docs/operators.md").read_text("utf-8") == manual.page() + "\n", (
         "run `make docs`"
     )
+
+
+def test_the_table_of_foreign_nodes_is_fresh():
+    text = (ROOT / "docs/importing.md").read_text("utf-8")
+    assert text == manual.with_foreign_table(text), "run `make docs`"

@@ -35,7 +35,7 @@ def traffic(monkeypatch):
 
     def spy(target, arrays):
         results = invoke(target, arrays)
-        calls.append(([array.shape for array in arrays], [item.shape for item in results[:-1]]))
+        calls.append(([array.shape for array in arrays], [item.array.shape for item in results]))
         return results
 
     monkeypatch.setattr(bridge, "_invoke", spy)

@@ -14,6 +14,7 @@ from tests.support import (
     integer_inputs,
     make_model,
     model_of,
+    parse,
     reference,
     stock,
 )
@@ -146,3 +147,31 @@ def test_other_custom_nodes_are_refused():
         match=r"cannot lower 1 node of type 'BiasGelu' in domain 'com\.microsoft'",
     ):
         onnx_bev.lower(model)
+
+
+@pytest.mark.parametrize(
+    ("opset", "node"),
+    [
+        (11, "Hardmax <axis = 1> (a)"),
+        (11, "Softmax <axis = 1> (a)"),
+        (10, 'Resize <mode = "linear"> (a, scales)'),
+        (9, 'Upsample <mode = "linear"> (a, scales)'),
+    ],
+)
+def test_old_standard_nodes_keep_their_results(opset, node):
+    text = f"""g (float[1, 2, 4, 4] a, float[1, 1] x, bool[1, 1] m) => (float[1, 2, ?, ?] z, float[1, 1] y)
+        <float[4] scales = {{1, 1, 2, 2}}> {{ z = {node}  y = onnx_bev.SelectWithBytesMask(x, x, m) }}"""
+    model = parse(text, opset)
+    if onnx.__version__.startswith("1.23") and "Softmax" not in node:
+        with pytest.raises(onnx_bev.ModelError, match=r"needs onnx 1\.24"):
+            onnx_bev.lower(model)
+        return
+    feed = {
+        "a": np.random.default_rng(0).random((1, 2, 4, 4), "f4"),
+        "x": np.ones((1, 1), "f4"),
+        "m": np.ones((1, 1), bool),
+    }
+    assert_same(
+        stock(onnx_bev.lower(model)).run(None, feed),
+        onnx_bev.InferenceSession(model).run(None, feed),
+    )

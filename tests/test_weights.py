@@ -15,6 +15,7 @@ from tests.support import parse
 FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 ROWS = 300
 """Enough for a weight to count as large."""
+IS_OLD = tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32)
 each_kind = pytest.mark.parametrize("ours", [False, True], ids=["standard", "ours"])
 
 
@@ -46,6 +47,8 @@ def used(session):
 
 
 def by_file(options, rows):
+    if not hasattr(options, "add_external_initializers_from_files_in_memory"):
+        pytest.skip("this onnxruntime takes no files in memory")
     data = weights(7, rows).tobytes() * 2
     options.add_external_initializers_from_files_in_memory(["w.bin"], [data], [len(data)])
     return data
@@ -92,7 +95,9 @@ def test_the_users_weights_win(supply, source, rows, ours):
             )
 
     expected = opened(onnxruntime, save("stock/m.onnx", 1, False, rows))
-    assert expected == [7, 7] or (supply is by_sharing and source != "path")
+    if expected != [7, 7] and (supply is not by_sharing or source == "path"):
+        assert IS_OLD
+        pytest.skip("this onnxruntime ignores the folder for a model that has a path")
     assert opened(onnx_bev, save("ours/m.onnx", 1, ours, rows)) == expected
 
 
@@ -148,6 +153,8 @@ def linked_folder(ours):
 @each_kind
 @pytest.mark.parametrize("layout", [hugging_face_layout, hard_link, linked_folder])
 def test_linked_files(layout, ours):
+    if IS_OLD and not ours:
+        pytest.skip("onnxruntime decides, and its rule has changed")
     path = layout(ours)
     onnx_bev.check_model(path)
     for options in (None, onnxruntime.SessionOptions()):
@@ -158,6 +165,8 @@ def test_linked_files(layout, ours):
 @each_kind
 @pytest.mark.parametrize("escape", ["link", "relative", "absolute"])
 def test_data_outside_the_models_folder_is_refused(escape, ours):
+    if IS_OLD and not ours:
+        pytest.skip("onnxruntime decides, and its rule has changed")
     path = save("inside/m.onnx", 1, ours)
     Path("inside/w.bin").rename("secret.bin")
     if escape == "link":

@@ -1,11 +1,12 @@
 """The operator reference, as Markdown, from the specs.
 
-`python -m onnx_bev._cli.manual` prints docs/operators.md.
+`python -m onnx_bev._cli.manual` writes docs/operators.md, and the table in docs/importing.md.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from onnx_bev._opdef import DOMAIN, Attribute, Operator, TensorSpec
 from onnx_bev._opdef.shapes import show
 from onnx_bev._ops.registry import OPSET, operators
 
+_TABLE_START = "<!-- Generated from onnx_bev/_passes/foreign by `make docs`. -->"
+_TABLE_END = "<!-- End of the generated table. -->"
 _PREAMBLE = f"""\
 # Operators
 
@@ -95,5 +98,25 @@ def page() -> str:
     return "\n\n".join([_PREAMBLE.rstrip(), index, *map(section, ops)])
 
 
+def foreign_table() -> str:
+    """The nodes that `convert` knows."""
+    from onnx_bev._passes.foreign.table import ALL
+
+    rows = (
+        [item.exporter, ", ".join(f"`{name}`" for name in item.names), item.target, str(item.opset)]
+        for item in ALL
+    )
+    return table(["Exporter", "Node", "Becomes", "Least opset"], rows)
+
+
+def with_foreign_table(text: str) -> str:
+    """A page with what stands between its two markers made afresh."""
+    before, start, rest = text.partition(_TABLE_START)
+    _, end, after = rest.partition(_TABLE_END)
+    return f"{before}{start}\n{foreign_table()}\n{end}{after}"
+
+
 if __name__ == "__main__":
-    print(page())
+    Path("docs/operators.md").write_text(page() + "\n", "utf-8")
+    importing = Path("docs/importing.md")
+    importing.write_text(with_foreign_table(importing.read_text("utf-8")), "utf-8")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import contextvars
 import functools
@@ -116,5 +115,3 @@ def register(op: Operator) -> None:
     )
     schema.set_type_and_shape_inference_function(functools.partial(_inference_hook, op))
     onnx.defs.register_schema(schema)
-    # Before onnx 1.23, a schema that still holds a Python hook hangs or crashes Python at exit.
-    atexit.register(onnx.defs.deregister_schema, op.name, op.since, DOMAIN)

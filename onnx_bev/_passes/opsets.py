@@ -13,10 +13,13 @@ from onnx_bev._errors import ModelError
 from onnx_bev._opdef.schema import lenient_hooks
 from onnx_bev._passes.inlining import inline
 from onnx_bev._passes.loading import deserialize, without_weights
-from onnx_bev._passes.values import all_nodes
+from onnx_bev._passes.values import all_nodes, label
 
 _ASIDE = "onnx_bev.aside"
 _FIRST_IR_WITH_CONSTANTS = 4
+_ONNX_IS_OLD = tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+_RAISED_WRONGLY = {"Hardmax": 13, "Resize": 11, "Upsample": 11}
+"""Before 1.24, the first that needs Python 3.11, onnx changes their results at these opsets."""
 
 
 def opset_imports(model: ir.Model) -> list[dict[str, int]]:
@@ -73,6 +76,12 @@ def raise_opset(model: ir.Model, version: int) -> None:
     current = model.opset_imports.setdefault("", version)
     if current >= version:
         return
+    for node in all_nodes(model) if _ONNX_IS_OLD else ():
+        if current < _RAISED_WRONGLY.get(node.op_type, 0) <= version:
+            raise ModelError(
+                f"{label(node)}: raising it from opset {current} to {version} needs onnx 1.24, "
+                "and so Python 3.11"
+            )
     opset = onnx.helper.make_opsetid("", version)
     raise_ir_version(model, onnx.helper.find_min_ir_version_for([opset]))
     inline(model, lambda node: True)  # onnx's converter leaves functions out

@@ -2,8 +2,10 @@
 
 A bridge node's first input is a handle, which the extension passes faster than an attribute. The
 real attributes and the constant inputs stay on this side. An exception in a Python op aborts the
-process, so a bridge node never raises. It hands the error to `runs`, and says so in its last
-output, the status.
+process, so a bridge node never raises. It hands the error to `runs`.
+
+An output has one more axis in front, of size 1, for a Squeeze to remove. That copies nothing. After
+an error the size is 0, so the Squeeze fails and ends even a run that `runs` cannot stop.
 """
 
 from __future__ import annotations
@@ -48,11 +50,6 @@ class _Result:
         return self.array
 
 
-_SUCCEEDED = _Result(np.zeros((), np.int64), ())
-_FAILED = _Result(np.array(-2, np.int64), ())
-"""Added to the sizes of an empty result, it gives a shape that Reshape refuses."""
-
-
 @dataclass
 class Output:
     """What onnxruntime has been told about an output of a bridge node."""
@@ -60,7 +57,7 @@ class Output:
     dtype: np.dtype[Any]
     declared: Shape | None
     is_direct: bool
-    """Whether the node writes straight to the caller, who may have allocated `declared`."""
+    """Whether it has no Squeeze, and goes to the caller, who may have allocated `declared`."""
     _last_shape: Shape | None = None
 
     def wrap(self, array: Array | None, label: str) -> _Result:
@@ -76,12 +73,12 @@ class Output:
                     f"{label}: the result is {found}, but the model declares {declared}"
                 )
             self._last_shape = shape
-        return _Result(array, shape)
+        return _Result(array, shape if self.is_direct else (1, *shape))
 
     def placeholder(self) -> _Result:
         """A result with no data, in a shape that onnxruntime survives."""
-        declared = self.declared or (None,)
-        shape = declared if self.is_direct else (0,) * len(declared)
+        declared = self.declared or ()
+        shape = declared if self.is_direct else (0,) * (1 + len(declared))
         return _Result(np.empty(0, self.dtype), shape)
 
 
@@ -125,7 +122,7 @@ def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
     if lifecycle.stopping() or runs.current.failure is not None:
         raise lifecycle.Stopped
     pairs = zip(target.outputs, target.run(arrays))  # noqa: B905 - the keyword costs 0.2 us
-    return (*[output.wrap(array, target.label) for output, array in pairs], _SUCCEEDED)
+    return tuple([output.wrap(array, target.label) for output, array in pairs])
 
 
 def _register(op: Operator) -> None:
@@ -142,14 +139,14 @@ def _register(op: Operator) -> None:
             runs.fail(InputError(explain(str(error), target.doc_string)))
         except BaseException as error:
             runs.fail(error)
-        return (*[output.placeholder() for output in target.outputs], _FAILED)
+        return tuple([output.placeholder() for output in target.outputs])
 
     # An omitted input makes a graph invalid here, so there is an op for each number of inputs.
     for count in range(len(op.inputs) + 1):
         onnx_op(
             op_type=f"{PRIVATE_DOMAIN}::{op_type(op, count)}",
             inputs=[PyOp.dt_int64, *[PyOp.undefined] * count],
-            outputs=[*(elem_type(dtype.name) for dtype in dtypes), PyOp.dt_int64],
+            outputs=[elem_type(dtype.name) for dtype in dtypes],
         )(python_op)
 
 

@@ -17,7 +17,7 @@ from onnx_bev._passes.values import dtype_of
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.rewrite import bind, rewrite
 
-_GUARD_OPSET = 7
+_CAST_OPSET = 6
 _CAST_LIKE_OPSET = 15
 
 
@@ -44,7 +44,7 @@ def make_private(
 
 def _resolve(loaded: Loaded) -> Resolved:
     loaded.model.opset_imports.setdefault("", 18)
-    resolved = resolve(loaded, _GUARD_OPSET)
+    resolved = resolve(loaded, _CAST_OPSET)
     if resolved.problems:
         raise_problems(resolved.problems + unrunnable_nodes(loaded.model))
     outputs = [value for site in resolved.sites for value in site.node.outputs]

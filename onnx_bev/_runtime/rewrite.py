@@ -57,23 +57,17 @@ def rewrite(site: Site, target: bridge.Target, fed: list[str], handle: int, opse
     node, op = site.node, site.op
     g = trace_for(node, opset)
     operands = [_operand(g, spec, site.inputs[spec.name]) for spec in op.inputs if spec.name in fed]
-    *raw_results, status = g.op(
-        bridge.op_type(op, len(fed)),
-        handle,
-        *operands,
-        outputs=len(op.outputs) + 1,
-        domain=PRIVATE_DOMAIN,
-    )
+    op_type = bridge.op_type(op, len(fed))
+    raw_results = g.op(op_type, handle, *operands, outputs=len(op.outputs), domain=PRIVATE_DOMAIN)
     g.tape.nodes[-1].name = node.name or g.tape.nodes[-1].name
-    _declare(status, np.dtype(np.int64), rank=0)
 
     results: list[Term | None] = []
     for slot, (raw, output) in enumerate(zip(raw_results, target.outputs, strict=True)):
-        _declare(raw, output.dtype, None if output.declared is None else len(output.declared))
+        _declare(raw.value, output)
         if output.is_direct:
             results.append(raw)
         elif is_used(node.outputs[slot]):
-            results.append(_in_output_type(site, slot, _guarded(raw, status)))
+            results.append(_in_output_type(site, slot, raw.without_axis(0)))
         else:
             results.append(None)
     replace(node, g, results)
@@ -85,21 +79,14 @@ def _operand(g: Trace, spec: TensorSpec, value: ir.Value) -> Term:
     return g.term(value) if is_safe else g.term(value).to(spec.types.widest)
 
 
-def _declare(term: Term, dtype: np.dtype, rank: int | None) -> None:
+def _declare(value: ir.Value, output: bridge.Output) -> None:
     """Give a bridge node's output a type and a rank, which OpenVINO's provider needs.
 
     Its sizes stay unknown, or onnxruntime would plan to reuse another value's buffer for it.
     """
-    term.value.dtype = data_type(dtype)
-    term.value.shape = None if rank is None else ir.Shape([None] * rank)
-
-
-def _guarded(raw: Term, status: Term) -> Term:
-    """`raw` through a Reshape, which copies nothing, and fails if the bridge node did.
-
-    That ends a run whose RunOptions are the user's, so that `runs.fail` could not stop it.
-    """
-    return raw.trace.Reshape(raw, raw.trace.Shape(raw) + status)
+    value.dtype = data_type(output.dtype)
+    if output.declared is not None:
+        value.shape = ir.Shape([None] * (1 + len(output.declared)))
 
 
 def _in_output_type(site: Site, slot: int, result: Term) -> Term:

@@ -18,8 +18,8 @@ from onnx_bev._runtime import lifecycle
 
 class _Current(threading.local):
     failure: BaseException | None = None
-    own_options: onnxruntime.RunOptions | None = None
-    """The run's options, unless they are the user's, which other runs may share."""
+    stoppable: onnxruntime.RunOptions | None = None
+    """The run's options, if `fail` may set their `terminate`."""
 
 
 current = _Current()
@@ -29,8 +29,8 @@ def fail(error: BaseException) -> None:
     """Make this thread's run end with `error`, unless it has failed already."""
     if current.failure is None:
         current.failure = error
-    if current.own_options is not None:
-        current.own_options.terminate = True  # this stops the run without a line in the log
+    if current.stoppable is not None:
+        current.stoppable.terminate = True  # this stops the run without a line in the log
 
 
 def _run_and_raise(run: Callable[[Any], Any], run_options: Any) -> Any:
@@ -44,12 +44,21 @@ def _run_and_raise(run: Callable[[Any], Any], run_options: Any) -> Any:
     return result
 
 
-def guarded(run: Callable[[Any], Any], run_options: Any) -> Any:
-    """Call `run(options)`, and raise what one of our nodes met in it."""
-    outer = current.failure, current.own_options  # a signal handler may start a run inside a run
-    own_options = onnxruntime.RunOptions() if run_options is None else None
-    current.failure, current.own_options = None, own_options
+def guarded(run: Callable[[Any], Any], run_options: Any, cpu_only: bool) -> Any:
+    """Call `run(options)`, and raise what one of our nodes met in it.
+
+    Other runs may share the user's RunOptions, so on the CPU it is left to the next node to fail.
+    OpenVINO's provider never recovers from a failed node, so with others they do stop the run.
+    """
+    if run_options is None:
+        stoppable = run_options = onnxruntime.RunOptions()
+    else:
+        stoppable = None if cpu_only or run_options.terminate else run_options
+    outer = current.failure, current.stoppable  # a signal handler may start a run inside a run
+    current.failure, current.stoppable = None, stoppable
     try:
-        return lifecycle.protect(_run_and_raise, run, own_options or run_options)
+        return lifecycle.protect(_run_and_raise, run, run_options)
     finally:
-        current.failure, current.own_options = outer
+        if stoppable is not None and current.failure is not None:
+            stoppable.terminate = False
+        current.failure, current.stoppable = outer

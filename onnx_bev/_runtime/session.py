@@ -83,7 +83,7 @@ class InferenceSession(onnxruntime.InferenceSession):
             return run(run_options)
         if given is not None:
             feeds.require(self._bev_required, given)
-        return runs.guarded(run, run_options)
+        return runs.guarded(run, run_options, cpu_only=len(self.get_providers()) == 1)
 
     def run(
         self,

@@ -43,6 +43,9 @@ def settle_weights(loaded: Loaded, options: onnxruntime.SessionOptions | None) -
     if session_options.has_data_folder(options):
         files = None
     folder = files.folder if files else None
+    if files is not None:  # onnxruntime 1.23 would read a file anywhere
+        for external in external_tensors(loaded.model):
+            files.locate(external.tensor)
     try:
         _fetch(loaded.model, options, folder)
     except ModelError:

@@ -59,7 +59,7 @@ def _rotate(node: Foreign) -> list[Term]:
     grid = source * 2.0 / g.vector(width, height).to(np.float32) - 1.0
 
     out = g.GridSample(image.to(np.float32).new_axis(0), grid.new_axis(0), mode=mode)
-    return [node.output(g.Squeeze(out, [0]), like=image)]
+    return [node.output(out.without_axis(0), like=image)]
 
 
 def _deform_conv(node: Foreign) -> list[Term]:
