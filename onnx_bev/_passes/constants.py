@@ -8,7 +8,6 @@ from collections.abc import Iterable
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx.reference import ReferenceEvaluator
 
 from onnx_bev._opdef import Array
 from onnx_bev._passes.weights import SMALL_BYTES, DataFiles, as_array, byte_size
@@ -126,6 +125,9 @@ class Constants:
     def _evaluate(self, node: onnx.NodeProto, feeds: dict[str, Array], name: str) -> Array | None:
         if not self._spend(self._result_bytes(node, feeds)):
             return None
+        # This import fails once any two domains have an operator of the same name.
+        from onnx.reference import ReferenceEvaluator
+
         inputs = [onnx.ValueInfoProto(name=feed) for feed in feeds]
         graph = onnx.helper.make_graph([node], "fold", inputs, [onnx.ValueInfoProto(name=name)])
         (result,) = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feeds)
