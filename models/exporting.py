@@ -15,12 +15,12 @@ LABEL = "Seeded random weights, never trained: the outputs test the plumbing and
 
 
 def randomised(network: Network) -> Network:
-    """Draw weights that keep activations near 1, with zero biases."""
+    """Draw weights that keep activations near 1, with zero biases. BatchNorm stays the identity."""
     generator = torch.Generator().manual_seed(0)
-    for parameter in network.parameters():
+    for name, parameter in network.named_parameters():
         if parameter.dim() > 1:
             nn.init.kaiming_normal_(parameter, generator=generator)
-        else:
+        elif name.endswith("bias"):
             nn.init.zeros_(parameter)
     return network.eval().requires_grad_(False)
 

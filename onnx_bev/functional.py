@@ -35,6 +35,8 @@ __all__ = [
     "nms3d",
     "rotated_box_nms",
     "select_with_bytes_mask",
+    "sparse_conv",
+    "sparse_neighbors",
     "stack_ball_query",
     "stack_group_points",
     "voxelization",
@@ -441,3 +443,62 @@ def multi_scale_deformable_attn(
     levels = (value_spatial_shapes, value_level_start_index)
     inputs = (value, *levels, sampling_locations, attention_weights)
     return _call(registry.MULTI_SCALE_DEFORMABLE_ATTN, inputs)
+
+
+def sparse_neighbors(
+    indices: ArrayLike,
+    *,
+    spatial_shape: Sequence[int],
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    submanifold: bool = False,
+) -> tuple[_Ints, _Ints]:
+    """Build the table that `sparse_conv` reads.
+
+    Args:
+        indices: `[N, 1 + D]`: each occupied cell's batch, then its D = 2 or 3 coordinates.
+        spatial_shape: The grid's D sizes.
+        kernel_shape: The kernel's D sizes, which make K taps.
+        strides: Ones if None.
+        pads: On both sides of each axis. Zeros if None.
+        dilations: Ones if None.
+        submanifold: Keep the input's cells and centre the kernel.
+
+    Returns:
+        `neighbors` `[M, K]`, the input row under each tap or -1, and `out_indices` `[M, 1 + D]`.
+
+    Raises:
+        InputError: A cell is repeated or off the grid, or the sizes do not fit together.
+    """
+    return _call(
+        registry.SPARSE_NEIGHBORS,
+        [indices],
+        spatial_shape=spatial_shape,
+        kernel_shape=kernel_shape,
+        strides=strides,
+        pads=pads,
+        dilations=dilations,
+        submanifold=submanifold,
+    )
+
+
+def sparse_conv(
+    features: ArrayLike, neighbors: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
+) -> NDArray[np.floating]:
+    """Convolve the features of a grid's occupied cells.
+
+    Args:
+        features: `[N, Cin]`.
+        neighbors: `[M, K]`, from `sparse_neighbors`.
+        weight: `[Cout, *kernel, Cin]`.
+        bias: `[Cout]`, or None.
+
+    Returns:
+        `[M, Cout]`: float16 if all float inputs are, and else float32.
+
+    Raises:
+        InputError: A neighbour is out of range, or the shapes do not fit together.
+    """
+    return _call(registry.SPARSE_CONV, (features, neighbors, weight, bias))

@@ -120,7 +120,8 @@ def assert_same(actual, expected):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         if wanted.dtype.kind == "f":
             scale = max(1.0, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
-            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=2e-5 * scale)
+            rtol, share = (2e-3, 2e-3) if wanted.dtype == np.float16 else (1e-4, 2e-5)
+            np.testing.assert_allclose(got, wanted, rtol=rtol, atol=share * scale)
         else:
             np.testing.assert_array_equal(got, wanted)
 

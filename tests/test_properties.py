@@ -209,3 +209,38 @@ def test_attention(rng, batch, queries, levels, c):
         "attention_weights": rng.random((batch, queries, 2, levels, 3), "f4"),
     }
     agree("MultiScaleDeformableAttn", inputs, {})
+
+
+@seeded
+@given(generators, st.integers(2, 3), st.sampled_from([0, 1, 30, 400]), st.booleans())
+def test_sparse_neighbors(rng, axes, count, submanifold):
+    shape = rng.integers(7, 12, axes)
+    cells = rng.choice(3 * shape.prod(), min(count, 3 * shape.prod()), replace=False)
+    if rng.random() < 0.3:
+        cells.sort()
+    attrs = {
+        "spatial_shape": shape,
+        "dilations": rng.integers(1, 3, axes),
+        "submanifold": submanifold,
+    }
+    if submanifold:
+        attrs["kernel_shape"] = rng.choice([1, 3, 5], axes)
+    else:
+        attrs |= {
+            name: rng.integers(low, 4, axes)
+            for name, low in (("kernel_shape", 1), ("strides", 1), ("pads", 0))
+        }
+    indices = np.column_stack(np.unravel_index(cells, (3, *shape))).astype("i4")
+    agree("SparseNeighbors", {"indices": indices}, attrs)
+
+
+@seeded
+@given(generators, st.sampled_from([0, 1, 7, 900]), channels, channels, st.booleans())
+def test_sparse_conv(rng, sites, inputs, outputs, with_bias):
+    taps, emptiness = rng.integers(1, 6), rng.choice([1, 20, 2000])
+    arrays = {
+        "features": rng.standard_normal((20, inputs), "f4"),
+        "neighbors": rng.integers(-emptiness, 20, (sites, taps), "i4").clip(-1),
+        "weight": rng.standard_normal((outputs, 1, taps, inputs), "f4"),
+    }
+    agree("SparseConv", arrays | ({"bias": rng.random(outputs, "f4")} if with_bias else {}), {})

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from tests.support import ROOT, python
+from tests.support import OPS, ROOT, python
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time
@@ -51,7 +51,7 @@ def test_every_bad_case_raises_and_leaves_the_session_usable():
                         assert "node 'tested'" in str(raised.value) and case.error in str(raised.value)
                     print(op.name)
     """)
-    assert len(set(printed.split())) == 11
+    assert set(printed.split()) == set(OPS)
 
 
 @pytest.mark.parametrize("mode", ["ORT_SEQUENTIAL", "ORT_PARALLEL"])

@@ -8,9 +8,7 @@ import onnx_bev
 from tests.support import SHARED, assert_same, needs_shared, python
 
 FOLDERS = sorted(path.parent for path in SHARED.glob("cases*/*/*/model.onnx"))
-FOLDERS = [
-    folder for folder in FOLDERS if "cases2" not in folder.parts or folder.parent.name == "foreign"
-]
+FOLDERS = [folder for folder in FOLDERS if folder.parent.name != "StackKnn"]
 pytestmark = needs_shared
 each_case = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}"
@@ -45,7 +43,7 @@ def test_session(folder):
 def test_reference(folder):
     model = onnx_bev.convert(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)
-    if folder.parent.name == "foreign":
+    if folder.parent.name.startswith("foreign"):
         # onnx's evaluator lacks the old Softmax that these files have.
         opset = max(model.opset_import[0].version, 18)
         model = onnx.version_converter.convert_version(model, opset)
@@ -65,18 +63,19 @@ def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 8
         for number, folder in enumerate(sys.argv[2:]):
-            def read(kind):
-                paths = pathlib.Path(folder).glob(f"test_data_set_0/{kind}_*.pb")
-                return {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor, paths)}
             path = f"{sys.argv[1]}/{number}.onnx"
             onnx.checker.check_model(path, full_check=True)
-            expected = read("output")
-            results = onnxruntime.InferenceSession(path, options).run(list(expected), read("input"))
-            for got, wanted in zip(results, expected.values()):
-                assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), folder
-                exact = wanted.dtype.kind != "f"
-                atol = 0 if exact else 2e-5 * max(1, abs(wanted[np.isfinite(wanted)]).max())
-                np.testing.assert_allclose(got, wanted, 0 if exact else 1e-4, atol, err_msg=folder)
+            session = onnxruntime.InferenceSession(path, options)
+            for data_set in pathlib.Path(folder).glob("test_data_set_*"):
+                inputs, expected = (
+                    {t.name: onnx.numpy_helper.to_array(t) for t in map(onnx.load_tensor, data_set.glob(f"{kind}_*.pb"))}
+                    for kind in ("input", "output")
+                )
+                for got, wanted in zip(session.run(list(expected), inputs), expected.values()):
+                    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), folder
+                    rtol, share = {"float32": (1e-4, 2e-5), "float16": (2e-3, 2e-3)}.get(wanted.dtype.name, (0, 0))
+                    atol = share * float(abs(wanted[np.isfinite(wanted)]).max(initial=1))
+                    np.testing.assert_allclose(got, wanted, rtol, atol, err_msg=folder)
             print("same")
         assert "onnx_bev" not in sys.modules
         """,

@@ -27,11 +27,19 @@ DIFFERENTIABLE = (
     "SelectWithBytesMask",
     "StackGroupPoints",
     "MultiScaleDeformableAttn",
+    "SparseConv",
 )
 
 
 def raw_call(op, case):
-    attrs = {"with_depth": "depth" in case.inputs, **inferred(op, case).attrs}
+    ones = [1] * len(case.attrs.get("spatial_shape", ()))
+    omitted = {
+        "with_depth": "depth" in case.inputs,
+        "strides": ones,
+        "dilations": ones,
+        "pads": [0] * len(ones),
+    }
+    attrs = omitted | inferred(op, case).attrs
     args = [None if array is None else torch.tensor(array) for array in arrays(op, case)]
     args += [attribute.kind.from_torch(attrs[attribute.name]) for attribute in op.attributes]
     return getattr(torch.ops.onnx_bev, op.function_name).default, args
@@ -122,6 +130,19 @@ def detect(all_boxes, scores):
     return keep, all_boxes[keep]
 
 
+def sparse_layer(n):
+    cells = torch.randperm(60)[:n]
+    indices = torch.stack([cells // 30, cells // 6 % 5, cells % 6], 1)
+    return indices, torch.randn(n, 2), torch.randn(3, 3, 2, 2), torch.randn(3)
+
+
+def convolved(indices, features, *parameters):
+    table, _ = bev.sparse_neighbors(
+        indices, spatial_shape=[5, 6], kernel_shape=[3, 2], strides=[2, 1]
+    )
+    return bev.sparse_conv(features, table, *parameters)
+
+
 GRID = (2, 2, 2, 3, 3)
 # name: (function, inputs of size n, our nodes)
 CALLS = {
@@ -179,6 +200,7 @@ CALLS = {
     ),
     "nms": (detect, lambda n: (boxes(n), torch.rand(n)), 1),
     "attention": (bev.multi_scale_deformable_attn, attention, 1),
+    "sparse": (convolved, sparse_layer, 2),
 }
 WITH_GRADIENTS = [
     "bev_pool_v3",
@@ -188,6 +210,7 @@ WITH_GRADIENTS = [
     "select",
     "select_number",
     "attention",
+    "sparse",
 ]
 
 

@@ -1,9 +1,11 @@
 """float32 vectors of a width fixed at compile time, for kernels.
 
-A width is below 8 or a multiple of it. A vector is an array of LLVM's portable 8-lane vectors, so a
-width of 80 is ten AVX registers or twenty NEON ones. LLVM would keep one 80-lane vector as scalars
-on the stack. `+`, `-` and `*` round like scalar code; only `multiply_add` may fuse. Loads and
-stores take an offset into an array's flat, C-contiguous data, and check nothing.
+A width is below 8 or a multiple of it. A vector is an array of LLVM's portable vectors of 8 lanes,
+or of 16 where the CPU has AVX-512 and the width allows. So a width of 80 is five AVX-512 registers,
+ten of AVX or twenty of NEON. LLVM would keep one 80-lane vector as scalars on the stack.
+
+`+`, `-` and `*` round like scalar code; only `multiply_add` may fuse. Loads and stores take an
+offset into an array's flat, C-contiguous data, and check nothing.
 """
 
 from __future__ import annotations
@@ -16,9 +18,13 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 _FLOAT, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
+_, _, _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()
+LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
+"""The floats in the widest register. numba's cache keeps CPUs with other features apart."""
 _WIDEST = 96
 """Twelve of AVX2's sixteen registers, so that a sum of this width does not spill."""
 
@@ -42,7 +48,8 @@ def blocks(channels: int) -> tuple[tuple[int, int, int], ...]:
 
 class Vector(types.Type):
     def __init__(self, width: int) -> None:
-        self.width, self.lanes = width, min(width, 8)
+        self.width = width
+        self.lanes = LANES if width % LANES == 0 else min(width, 8)
         self.register = ir.VectorType(_FLOAT, self.lanes)
         self.registers = ir.ArrayType(self.register, width // self.lanes)
         super().__init__(f"float32x{width}")
@@ -83,7 +90,7 @@ def load(_: Any, array: Any, offset: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         places = (
             _address(context, builder, array, args, vector.register, i)
-            for i in range(0, vector.width, 8)
+            for i in range(0, vector.width, vector.lanes)
         )
         return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
@@ -94,8 +101,10 @@ def _storing(past_the_cache: bool) -> Any:
     def typer(_: Any, array: Any, offset: Any, vector: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             for i, register in enumerate(vector.split(builder, args[2])):
-                place = _address(context, builder, array, args, vector.register, 8 * i)
-                instruction = builder.store(register, place, align=32 if past_the_cache else 4)
+                place = _address(context, builder, array, args, vector.register, vector.lanes * i)
+                instruction = builder.store(
+                    register, place, align=4 * vector.lanes if past_the_cache else 4
+                )
                 if past_the_cache:
                     instruction.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
@@ -106,7 +115,7 @@ def _storing(past_the_cache: bool) -> Any:
 
 store = _storing(past_the_cache=False)
 stream = _storing(past_the_cache=True)
-"""Like `store`, without reading the old contents. The address must be a multiple of 32."""
+"""Like `store`, without reading the old contents. The address must be aligned to a register."""
 
 
 @intrinsic(prefer_literal=True)
@@ -163,7 +172,7 @@ def less(_: Any, a: Any, b: Any) -> Any:
             mask = builder.zext(
                 builder.bitcast(builder.fcmp_ordered("<", *pair), ir.IntType(a.lanes)), _I64
             )
-            bits = builder.or_(bits, builder.shl(mask, _I64(8 * i)))
+            bits = builder.or_(bits, builder.shl(mask, _I64(a.lanes * i)))
         return bits
 
     return types.int64(a, b), emit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,14 @@ def widened(array: Array) -> Array:
 def _refuse(label: str, problem: str | None) -> None:
     if problem:
         raise InputError(f"{label}: {problem}")
+
+
+def _labelled(label: str, run: Callable[..., Any], arguments: Sequence[Array | None]) -> Any:
+    """Only the kernel can find that an output whose size depends on the data is too large."""
+    try:
+        return run(*arguments)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
 
 
 def call(
@@ -59,9 +67,10 @@ def call(
 
     arguments = [arrays.get(spec.name) for spec in op.inputs]
     if context is None:
-        results = op.part("reference").run(*arguments, **found.attrs)
+        run = op.part("reference").run
     else:
-        results = op.part("kernel").run(context, *arguments, **found.attrs)
+        run = functools.partial(op.part("kernel").run, context)
+    results = _labelled(label, functools.partial(run, **found.attrs), arguments)
     return tuple(
         None if result is None else result.astype(dtype, copy=False)
         for result, dtype in zip(results, found.output_dtypes, strict=True)
@@ -137,7 +146,7 @@ class BoundCall:
             accepted = self._accepted = self._check_shapes(shapes)
         for check, slots in self._fed_checks:
             _refuse(self._label, check.find(accepted.sizes, *[arguments[slot] for slot in slots]))
-        return self._run(*arguments)
+        return _labelled(self._label, self._run, arguments)
 
     def _check_shapes(self, fed_shapes: list[Shape]) -> _Accepted:
         shapes = self._constant_shapes | dict(zip(self._fed, fed_shapes, strict=True))

@@ -11,6 +11,8 @@ from onnx_bev._ops.gaussian.spec import GAUSSIAN
 from onnx_bev._ops.multi_scale_deformable_attn.spec import MULTI_SCALE_DEFORMABLE_ATTN
 from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
 from onnx_bev._ops.select_with_bytes_mask.spec import SELECT_WITH_BYTES_MASK
+from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
+from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
@@ -27,6 +29,8 @@ OPERATORS = (
     STACK_GROUP_POINTS,
     ROTATED_BOX_NMS,
     MULTI_SCALE_DEFORMABLE_ATTN,
+    SPARSE_NEIGHBORS,
+    SPARSE_CONV,
 )
 OPSET = max(op.since for op in OPERATORS)
 

@@ -9,6 +9,7 @@ import importlib.util
 if importlib.util.find_spec("torch") is None:
     raise ImportError("onnx_bev.torch needs PyTorch: install onnx-bev with its [torch] extra")
 
+from onnx_bev.torch import spconv
 from onnx_bev.torch._attention import multi_scale_deformable_attn
 from onnx_bev.torch._boxes import nms3d, npu_draw_gaussian_to_heatmap, npu_gaussian
 from onnx_bev.torch._nodes import translation_table
@@ -20,6 +21,7 @@ from onnx_bev.torch._points import (
 )
 from onnx_bev.torch._pooling import bev_pool, bev_pool_v2, bev_pool_v3, bev_pool_v3_grad
 from onnx_bev.torch._select import select_with_bytes_mask
+from onnx_bev.torch._sparse import sparse_conv, sparse_neighbors
 
 __all__ = [
     "ball_query",
@@ -34,6 +36,9 @@ __all__ = [
     "npu_draw_gaussian_to_heatmap",
     "npu_gaussian",
     "select_with_bytes_mask",
+    "sparse_conv",
+    "sparse_neighbors",
+    "spconv",
     "translation_table",
     "voxelization",
 ]

@@ -73,6 +73,15 @@ def plain(op: Operator, attribute: Attribute, value: Any) -> Any:
         raise InputError(f"{op.name}: {attribute.refusal(value)}") from None
 
 
+def assume_some_rows(tensor: Tensor) -> None:
+    """Let an export pass through BatchNorm, which asks whether a number of rows is 0.
+
+    The exported file does not rely on it, and takes no rows too.
+    """
+    if torch.compiler.is_exporting():
+        torch._check(tensor.shape[0] > 0)
+
+
 def require(function: str, name: str, tensor: Tensor, *pattern: int | str) -> None:
     """Check the shape of an argument that a function rearranges before the operator sees it."""
     if torch.jit.is_tracing():  # sizes are tensors there, and comparing them warns

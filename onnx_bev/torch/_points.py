@@ -12,7 +12,7 @@ from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
-from onnx_bev.torch._apply import apply, require
+from onnx_bev.torch._apply import apply, assume_some_rows, require
 from onnx_bev.torch._library import differentiable
 
 
@@ -184,4 +184,6 @@ def voxelization(
         found = voxel_num.item()
         torch._check(found >= 0)
         torch._check(found <= max_voxels)
-    return voxels[:found], coors[:found], counts[:found]
+    voxels = voxels[:found]
+    assume_some_rows(voxels)
+    return voxels, coors[:found], counts[:found]

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from onnx_bev._compute.threads import CORES
-from tests.benchmarks import scaling, startup, versus, workloads
+from tests.benchmarks import scaling, sparse, startup, versus, workloads
 from tests.benchmarks.harness import first_calls, medians
 
 
@@ -39,7 +39,9 @@ def measure(row):
 
 
 def main():
-    names = [group.__name__ for group in (*versus.GROUPS, *scaling.GROUPS)] + ["startup"]
+    names = [group.__name__ for group in (*versus.GROUPS, *sparse.GROUPS, *scaling.GROUPS)] + [
+        "startup"
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(names)}"
@@ -53,7 +55,7 @@ def main():
     print(
         f"{cpu[1] if cpu else 'CPU'}, {CORES} cores; {'recorded' if workloads.REAL else 'generated'} rig and sweeps"
     )
-    for module in (versus, scaling):
+    for module in (versus, sparse, scaling):
         groups = [group for group in module.GROUPS if group.__name__ in chosen]
         if groups:
             print(

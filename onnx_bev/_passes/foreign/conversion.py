@@ -50,17 +50,9 @@ class Conversion:
         for domain in self._domains:
             self._model.opset_imports.setdefault(domain, 1)
         raise_ir_version(self._model)
-        for node in nodes_of(self._model.graph):
-            self._mend_keepdims(node)
-
-    def _mend_keepdims(self, node: ir.Node) -> None:
-        """CUDA-PointPillars' script writes it as a list, which no checker or runtime accepts."""
-        keepdims = node.attributes.get("keepdims")
-        if node.domain or keepdims is None or keepdims.type != ir.AttributeType.INTS:
-            return
-        if len(keepdims.value) == 1:
-            node.attributes["keepdims"] = ir.AttrInt64("keepdims", keepdims.value[0])
-            self.changes.append(f"mended attribute 'keepdims' of {label(node)}, which was a list")
+        for prepare in dict.fromkeys(_converter(node).prepare for node in self.nodes):
+            if prepare is not None:
+                self.changes += prepare(self._model)
 
     def convert(self, node: ir.Node, constants: Constants) -> list[str]:
         """Replace a node, or return why it cannot be converted."""

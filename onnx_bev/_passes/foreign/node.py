@@ -35,6 +35,8 @@ class Converter:
     """Our operator, or words for the standard ones."""
     opset: int = 11
     """The least standard opset that the replacement needs. It must suit every later one too."""
+    prepare: Callable[[ir.Model], list[str]] | None = None
+    """Mends, once and first, what the exporter gets wrong elsewhere. Returns what it changed."""
 
     @property
     def target(self) -> str:
@@ -103,14 +105,19 @@ class Foreign:
             raise ModelError(f"attribute {name!r} is {list(sizes)}, expected {count} sizes")
         return list(sizes)
 
-    def choice(self, name: str, options: Sequence[Any]) -> Any:
+    def choice(self, name: str, options: Sequence[Any], default: int | None = None) -> Any:
         """The option whose number, from 0, an attribute holds."""
-        number = self.attribute(name)
+        number = self.attribute(name, default=default)
         if not isinstance(number, int) or not 0 <= number < len(options):
             raise ModelError(
                 f"attribute {name!r} is {number!r:.60}, expected 0 to {len(options) - 1}"
             )
         return options[number]
+
+    def refuse_unless(self, name: str, usual: Any) -> None:
+        """Refuse an attribute that is there with another value than the usual one."""
+        if (value := self.attribute(name, default=usual)) != usual:
+            raise ModelError(f"attribute {name!r} is {value!r:.60}, which is not supported")
 
     def dim(self, term: Term, axis: int) -> Dim:
         """An input's size along an axis, as far as it is known."""
@@ -136,7 +143,12 @@ class Foreign:
         return channels
 
     def emit(
-        self, op: Operator, inputs: Sequence[Term | None], note: str = "", **attrs: Any
+        self,
+        op: Operator,
+        inputs: Sequence[Term | None],
+        note: str = "",
+        suffix: str = "",
+        **attrs: Any,
     ) -> Any:
         """Add our node under the old one's name. Returns its output, or a list of several."""
         opsets = self.shared.model.opset_imports
@@ -147,7 +159,7 @@ class Foreign:
         ]
         results = self.g.op(op.name, *operands, domain=DOMAIN, outputs=len(op.outputs), **attrs)
         node = self.g.tape.nodes[-1]
-        node.name = self.node.name or node.name
+        node.name = f"{self.node.name}{suffix}" if self.node.name else node.name
         node.doc_string = f"{NOTE}{self.node.op_type}.{note}"
         return results if len(results) > 1 else results[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef.shapes import known, product, show
@@ -10,7 +11,7 @@ from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._passes.foreign.faults import Faults
 from onnx_bev._passes.foreign.node import Converter, Foreign
 from onnx_bev._passes.foreign.pooling import OFF_GRID, grid_attributes, number_cells
-from onnx_bev._passes.values import shape_of
+from onnx_bev._passes.values import label, nodes_of, shape_of
 from onnx_bev._tracing import Stacked, Term
 
 _ONE_FRAME = "but this node makes one map; run the frames one at a time"
@@ -37,6 +38,17 @@ def _scatter(
     inputs = [None, features.reshape(-1, c).take(rows), None, None, cells]
     out = node.emit(BEV_POOL_V3, inputs, faults.note, with_depth=0, **grid)
     return out.reshape(frames, h, w, c).transpose(0, 3, 1, 2)
+
+
+def _mend_keepdims(model: ir.Model) -> list[str]:
+    """CUDA-PointPillars' script writes it as a list, which no checker or runtime accepts."""
+    changes = []
+    for node in nodes_of(model.graph):
+        keepdims = node.attributes.get("keepdims")
+        if keepdims is not None and np.shape(keepdims.value) == (1,) and not node.domain:
+            node.attributes["keepdims"] = ir.AttrInt64("keepdims", keepdims.value[0])
+            changes.append(f"mended attribute 'keepdims' of {label(node)}, which was a list")
+    return changes
 
 
 def _cuda_pointpillars(node: Foreign) -> list[Term]:
@@ -80,6 +92,12 @@ def _tensorrt(node: Foreign) -> list[Term]:
 
 
 CONVERTERS = (
-    Converter("CUDA-PointPillars", ("PPScatterPlugin",), _cuda_pointpillars, BEV_POOL_V3),
+    Converter(
+        "CUDA-PointPillars",
+        ("PPScatterPlugin",),
+        _cuda_pointpillars,
+        BEV_POOL_V3,
+        prepare=_mend_keepdims,
+    ),
     Converter("TensorRT", ("PillarScatterPlugin",), _tensorrt, BEV_POOL_V3),
 )

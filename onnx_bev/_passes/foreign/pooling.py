@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from onnx_bev._tracing import Term, Trace
 OFF_GRID = -1
 
 
-def grid_attributes(**sizes: int) -> dict[str, int]:
+def grid_attributes(**sizes: int) -> dict[str, Any]:
     if math.prod(sizes.values()) >= 2**31:
         shown = " x ".join(map(str, sizes.values()))
         raise ModelError(f"its grid of {shown} exceeds 2^31 elements")

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from onnx_bev._passes.foreign import attention, pillars, pooling, sampling
+from onnx_bev._passes.foreign import (
+    attention,
+    autoware_sparse,
+    nvidia_sparse,
+    pillars,
+    pooling,
+    sampling,
+)
 
-ALL = (*pooling.CONVERTERS, *pillars.CONVERTERS, *attention.CONVERTERS, *sampling.CONVERTERS)
+_FAMILIES = (pooling, pillars, attention, sampling, nvidia_sparse, autoware_sparse)
+ALL = tuple(converter for family in _FAMILIES for converter in family.CONVERTERS)
 
 
 def _domain_and_type(name: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ leaves, and a guessed shape does not even do that.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 import onnx_ir as ir
@@ -69,11 +69,23 @@ def _type_body_inputs(node: ir.Node, body: ir.Graph) -> None:
             inner.type = outer.type
 
 
-def _from_body(node: ir.Node) -> list[Description]:
+def _from_bodies(node: ir.Node) -> list[Description]:
     """The outputs of an If, a Loop or a Scan have the types of its body's last outputs."""
-    inner = bodies(node)[0].outputs[::-1]
-    types = [value.type for value in inner] + [None] * len(node.outputs)
-    return [Description(found, None) for found in types[: len(node.outputs)][::-1]]
+    count = len(node.outputs)
+    results = [body.outputs[-count:] for body in bodies(node)]
+    if any(len(values) != count for values in results):
+        return [_NOTHING] * count
+    return [
+        Description(values[0].type, _common_shape(values) if node.op_type == "If" else None)
+        for values in zip(*results, strict=True)
+    ]
+
+
+def _common_shape(branches: Sequence[ir.Value]) -> Shape | None:
+    first, last = shape_of(branches[0]), shape_of(branches[-1])
+    if first is None or last is None or len(first) != len(last):
+        return None
+    return tuple(dim if dim == other else None for dim, other in zip(first, last, strict=True))
 
 
 def refine(shape: Shape | None, other: Shape | None) -> Shape | None:
@@ -91,16 +103,16 @@ class Sweep:
 
     def __init__(self, model: ir.Model) -> None:
         self._symbolic = SymbolicShapes(model.opset_imports)
-        # Only onnx sees through functions and subgraphs, and knows every old operator.
-        if model.functions or any(map(self._needs_onnx, model.graph)):
+        # Only onnx sees through functions and loops, and knows every old operator.
+        if model.functions or any(map(self._needs_onnx, nodes_of(model.graph))):
             standard.fill_in(model)
 
     def _needs_onnx(self, node: ir.Node) -> bool:
         is_standard = node.domain != DOMAIN and onnx.defs.has(node.op_type, node.domain)
-        return is_standard and self._symbolic.rule(node) is None
+        return is_standard and node.op_type != "If" and self._symbolic.rule(node) is None
 
     def infer(self, node: ir.Node) -> None:
-        results = _from_body(node) if bodies(node) else self._symbolic.infer(node)
+        results = _from_bodies(node) if bodies(node) else self._symbolic.infer(node)
         for value, found in zip(node.outputs, results, strict=True):
             value.type = value.type or found.type or declared(value).type
             inferred = refine(shape_of(value), found.shape)

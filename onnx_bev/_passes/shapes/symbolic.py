@@ -17,8 +17,9 @@ import numpy as np
 import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
-from onnx_bev._opdef.shapes import Dim, Shape, known
+from onnx_bev._opdef.shapes import Dim, Shape, known, product
 from onnx_bev._passes.constants import stored_tensor
+from onnx_bev._passes.shapes.caution import take_back_guesses
 from onnx_bev._passes.values import bodies, shape_of
 from onnx_bev._passes.weights import SMALL_BYTES, byte_size
 
@@ -53,15 +54,24 @@ class _BoundedContext(ShapeInferenceContext):
 
     def set_symbolic_value(self, value: ir.Value, data: list[Any]) -> None:
         """Note the elements of a shape. The library's own way takes most of a sweep's time."""
-        if len(data) > _LONGEST_VECTOR or not all(map(_is_modest, data)):
+        if value.shape is None or not known(*value.shape) or not _is_plausible(value, data):
             return
         self._vectors[value] = data
-        if value.dtype in _INDEX_TYPES and value.shape is not None and known(*data, *value.shape):
+        if value.dtype in _INDEX_TYPES and known(*data):
             array = np.array(data, value.dtype.numpy()).reshape(value.shape.numpy())
             value.const_value = ir.Tensor(array)
 
     def get_symbolic_value(self, value: ir.Value) -> list[Any] | None:
         return self._vectors.get(value) or super().get_symbolic_value(value)
+
+
+def _is_plausible(value: ir.Value, data: list[Any]) -> bool:
+    """The library would divide floats as integers, and loses an element of a reversed vector."""
+    if len(data) > _LONGEST_VECTOR or len(data) != product(shape_of(value)):
+        return False
+    if value.dtype == ir.DataType.BOOL:
+        return known(*data) and set(data) <= {0, 1}
+    return value.dtype in _INDEX_TYPES and all(map(_is_modest, data))
 
 
 def _is_modest(dim: int | ir.SymbolicDim) -> bool:
@@ -102,6 +112,9 @@ class SymbolicShapes:
         context.symbols_left = _MOST_SYMBOLS_PER_NODE
         with contextlib.suppress(Exception):  # onnx's checker or the runtime reports the node
             rule(context, copy)
+        context.symbols_left = _MOST_SYMBOLS_PER_NODE
+        with contextlib.suppress(ArithmeticError, IndexError):  # also only for a broken node
+            take_back_guesses(copy, context.new_symbolic_dim)
         self._copies.update(zip(node.outputs, outputs, strict=True))
         return [self._describe(output) for output in outputs]
 
