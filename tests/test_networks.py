@@ -74,6 +74,23 @@ def test_lidar_network(name, sweep, columns, tmp_path):
         assert onnx_bev.InferenceSession(path).run(None, {"points": points[:0]})[0].shape == (0, 7)
 
 
+def test_voxel_centerpoint(tmp_path):
+    from models import voxel_centerpoint
+
+    voxel_centerpoint.export(5, tmp_path / "network.onnx")
+    network, both = voxel_centerpoint.build(5), sessions(tmp_path / "network.onnx")
+    clouds = [street.generate().points[::3]]
+    if SHARED.is_dir():
+        files = {"kitti/000008.bin": 4, "nuscenes/lidar.pcd.bin": 5}
+        clouds = [read_bin(SHARED / "data" / name, columns) for name, columns in files.items()]
+    for cloud in clouds:
+        cloud = np.pad(cloud, [(0, 0), (0, 5 - cloud.shape[1])])
+        expected = by_position([output.numpy() for output in network(torch.from_numpy(cloud))])
+        assert len(expected[0]) > 20
+        for session in both:
+            assert_same(by_position(session.run(None, {"points": cloud})), expected)
+
+
 def test_committed_demo_models_are_current():
     for name, model in models.build().items():
         assert onnx.load(ROOT / f"models/{name}.onnx") == model, "run `make docs`"

@@ -12,7 +12,6 @@ from onnx_bev._errors import Error, InputError
 from onnx_bev._opdef import Attribute, Operator, TensorSpec
 from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._library import torch_op
-from onnx_bev.torch._nodes import emit
 
 _INT32_MAX = 2**31 - 1
 
@@ -22,10 +21,7 @@ def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
     given = dict(zip(op.inputs, inputs, strict=True))
     tensors = [_as_input(op, spec, given) for spec in op.inputs]
     attributes = [plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes]
-    # Dynamo and the tracer record the torch op itself, and cannot follow the calls below.
-    if not torch.compiler.is_dynamo_compiling() and not torch.jit.is_tracing():
-        if torch.onnx.is_in_onnx_export():
-            return emit(op, [*tensors, *attributes])
+    if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
         _refuse_forward_mode(op, tensors)
     return torch_op(op)(*tensors, *attributes)
 

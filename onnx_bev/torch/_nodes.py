@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.inference import TensorType, infer
-from onnx_bev._opdef.shapes import Dim
 from onnx_bev._ops.registry import OPERATORS
-from onnx_bev.torch._library import describe, device_of, pack, split, torch_op
+from onnx_bev.torch._library import split, torch_op
 from onnx_bev.torch._opsets import SINCE_ATTRIBUTE
 
 _OLDEST_STANDARD_OPSET = 9
+_stock_registry = ONNXRegistry.from_torchlib
 
 
 def _node_attributes(op: Operator, given: dict[str, Any]) -> dict[str, Any]:
     return {attribute.name: attribute.parse(given[attribute.name]) for attribute in op.attributes}
-
-
-def emit(op: Operator, args: Sequence[Any]) -> Any:
-    """Record a node while the dynamo exporter traces the model."""
-    inputs, given = split(op, args)
-
-    def new_size(name: str) -> Dim:
-        """Only `.item()` gives a fresh symbol here. The exporter drops the nodes behind it."""
-        any_input = next(tensor for tensor in inputs if tensor is not None)
-        size = any_input.sum().long().item()
-        torch._check(size >= 0)
-        return size
-
-    outputs = describe(op, args, new_size)
-    results = torch.onnx.ops.symbolic_multi_out(
-        f"{DOMAIN}::{op.name}",
-        inputs,
-        _node_attributes(op, given),
-        dtypes=outputs.dtypes,
-        shapes=outputs.shapes,
-        version=op.since,
-    )
-    return pack([result.to(device_of(inputs)) for result in results])
 
 
 def _translation(op: Operator) -> Callable[..., Any]:
@@ -56,12 +34,24 @@ def _translation(op: Operator) -> Callable[..., Any]:
 
 
 def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
-    """Tell `torch.onnx.export` about our operators, for a program from `torch.export`.
+    """Our operators' ONNX forms. `torch.onnx.export` knows them without being given this.
 
     Returns:
-        What to pass as `custom_translation_table`.
+        A `custom_translation_table`.
     """
     return {torch_op(op): _translation(op) for op in OPERATORS}
+
+
+def _registry_with_ours(*args: Any, **kwargs: Any) -> ONNXRegistry:
+    """The default exporter's table of operators, which has no public way to add to it for good.
+
+    The public `torch.onnx.ops.symbolic` is no cure. Strict capture does not reach it, and a size
+    that depends on data could not be read from the node's output.
+    """
+    registry = _stock_registry(*args, **kwargs)
+    for target, translate in translation_table().items():
+        registry.register_op(target, translate)
+    return registry
 
 
 def _traced_type(value: Any) -> TensorType:
@@ -103,6 +93,7 @@ def _torchscript_symbolic(op: Operator) -> Callable[..., Any]:
     return symbolic
 
 
+ONNXRegistry.from_torchlib = staticmethod(_registry_with_ours)  # type: ignore[method-assign]
 for _op in OPERATORS:
     torch.onnx.register_custom_op_symbolic(
         f"{DOMAIN}::{_op.function_name}", _torchscript_symbolic(_op), _OLDEST_STANDARD_OPSET

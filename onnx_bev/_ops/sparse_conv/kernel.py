@@ -17,7 +17,7 @@ import numpy as np
 from onnx_bev._compute.buffers import Buffer
 from onnx_bev._compute.context import Context, Prepared
 from onnx_bev._compute.jit import helper, kernel
-from onnx_bev._compute.simd import LANES, load, multiply_add, splat, store
+from onnx_bev._compute.simd import LANES, load, multiply_add, prefetch, splat, store
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape
 
@@ -25,7 +25,6 @@ _GROUP = 6
 _WIDEST_PANEL = 64 if LANES == 16 else 16
 """Six rows of this many sums take 24 of AVX-512's 32 registers, or 12 of AVX2's 16."""
 _BLOCK = 384
-_FLOATS_IN_A_CACHE_LINE = 16
 
 
 class _Packed(NamedTuple):
@@ -55,24 +54,25 @@ def prepare(
 
 
 @helper
-def _list_pairs(table: Array, first: int, count: int, tap: int, pairs: Array) -> Any:
-    """List (row of the block, input row) for a tap. Returns how many there are, in whole groups.
+def _list_pairs(table: Array, first: int, count: int, pairs: Array, counts: Array) -> None:
+    """List (row of the block, input row) for each tap, and count them in whole groups.
 
-    The last group is filled up with pairs that add to a spare row past the block.
+    A tap's last group is filled up with pairs that add to a spare row past the block.
     """
-    found = np.uint64(0)
+    for tap in range(len(counts)):
+        counts[tap] = 0
     for row in range(count):
-        source = table[np.uint64(first + row), np.uint64(tap)]
-        # Whether a neighbour exists is unpredictable, so write it anyway and advance if it does.
-        pairs[found, 0] = row
-        pairs[found, 1] = source
-        found += np.uint64(source >= 0)
-    listed = np.int64(found)
-    while listed % _GROUP:
-        pairs[listed, 0] = _BLOCK
-        pairs[listed, 1] = pairs[listed - 1, 1]
-        listed += 1
-    return listed
+        for tap in range(len(counts)):
+            source, found = table[np.uint64(first + row), np.uint64(tap)], counts[tap]
+            # Whether a neighbour exists is unpredictable. So write it, and advance if it does.
+            pairs[tap, found, 0] = row
+            pairs[tap, found, 1] = source
+            counts[tap] = found + np.uint32(source >= 0)
+    for tap in range(len(counts)):
+        while counts[tap] % _GROUP:
+            pairs[tap, counts[tap], 0] = _BLOCK
+            pairs[tap, counts[tap], 1] = pairs[tap, 0, 1]
+            counts[tap] += 1
 
 
 @functools.cache
@@ -86,20 +86,27 @@ def _convolve(width: int) -> Any:
         row_size, channels = len(bias), y.shape[1]
         flat_features = features.reshape(-1)
         sums = np.zeros((_BLOCK + 1) * row_size, np.float32)
-        pairs = np.zeros((_BLOCK + 2 * _GROUP, 2), np.int32)
+        room = min(_BLOCK, stop - start) + 4 * _GROUP  # for the filling and the prefetches
+        all_pairs = np.zeros((taps, room, 2), np.int32)
+        pairs, counts = all_pairs.reshape(-1, 2), np.zeros(taps, np.uint32)
 
         # numba inlines these, which could not be helpers since they need the constant `width`.
+        def offsets(pair: int, column: int) -> tuple[int, int]:
+            """Where a pair's sums and its features start."""
+            at = np.uint64(pair)
+            return pairs[at, 0] * row_size + column, pairs[at, 1] * inputs
+
         def add_term(total: Any, at: int, weights: Any) -> Any:
             return multiply_add(splat(flat_features[np.uint64(at)], width), weights, total)
 
         def add_group(first: int, panel_start: int, column: int) -> None:
             """Six pairs times one panel. The six sums are named so that they stay in registers."""
-            o0, i0 = pairs[first, 0] * row_size + column, pairs[first, 1] * inputs
-            o1, i1 = pairs[first + 1, 0] * row_size + column, pairs[first + 1, 1] * inputs
-            o2, i2 = pairs[first + 2, 0] * row_size + column, pairs[first + 2, 1] * inputs
-            o3, i3 = pairs[first + 3, 0] * row_size + column, pairs[first + 3, 1] * inputs
-            o4, i4 = pairs[first + 4, 0] * row_size + column, pairs[first + 4, 1] * inputs
-            o5, i5 = pairs[first + 5, 0] * row_size + column, pairs[first + 5, 1] * inputs
+            o0, i0 = offsets(first, column)
+            o1, i1 = offsets(first + 1, column)
+            o2, i2 = offsets(first + 2, column)
+            o3, i3 = offsets(first + 3, column)
+            o4, i4 = offsets(first + 4, column)
+            o5, i5 = offsets(first + 5, column)
             s0, s1, s2 = load(sums, o0, width), load(sums, o1, width), load(sums, o2, width)
             s3, s4, s5 = load(sums, o3, width), load(sums, o4, width), load(sums, o5, width)
             for channel in range(inputs):
@@ -122,11 +129,13 @@ def _convolve(width: int) -> Any:
             for row in range(count):
                 for column in range(0, row_size, width):
                     store(sums, row * row_size + column, load(bias, column, width))
+            _list_pairs(table, first_row, count, all_pairs, counts)
             for tap in range(taps):
-                listed = _list_pairs(table, first_row, count, tap, pairs)
                 for panel in range(panel_count):
                     panel_start = (tap * panel_count + panel) * inputs * width
-                    for first in range(0, listed, _GROUP):
+                    for first in range(tap * room, tap * room + counts[tap], _GROUP):
+                        for later in range(first + 2 * _GROUP, first + 3 * _GROUP):
+                            prefetch(flat_features, pairs[np.uint64(later), 1] * inputs)
                         add_group(first, panel_start, panel * width)
             for row in range(count):
                 for column in range(channels):

@@ -11,6 +11,8 @@ import numpy as np
 from onnx_bev._opdef import Array
 
 _Sizes = tuple[int, ...]
+_LONGEST_LINE = 7
+"""The taps of a line are unrolled, in the kernel and in the lowering."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Geometry:
     @property
     def line_length(self) -> int:
         """How many taps in a row have consecutive keys. One search finds all of such a line."""
-        return self.kernel[-1] if self.dilations[-1] == 1 else 1
+        return (
+            self.kernel[-1] if self.dilations[-1] == 1 and self.kernel[-1] <= _LONGEST_LINE else 1
+        )
 
     @property
     def line_offsets(self) -> Array:

@@ -6,17 +6,20 @@ a pointer into the input's sorted keys finds it without a search or a hash table
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.jit import helper, kernel
+from onnx_bev._compute.radix import radix_sort
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import MAX_ELEMENTS, Array
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 
 _PAST_ALL_KEYS = 2**63 - 1
+_LOOK_AHEAD = 8
 
 
 @kernel
@@ -82,7 +85,7 @@ def _sites_of_corners(corners: Array, steps: Array, strides: Array, sites: Array
 
 @helper
 def _first_not_below(keys: Array, wanted: int) -> int:
-    low, high = 0, len(keys) - 1
+    low, high = 0, len(keys) - _LOOK_AHEAD
     while low < high:
         middle = (low + high) // 2
         if keys[middle] < wanted:
@@ -92,53 +95,67 @@ def _first_not_below(keys: Array, wanted: int) -> int:
     return low
 
 
-@kernel
-def _fill_table(
-    keys: Array,
-    rows: Array,
-    corners: Array,
-    output_rows: Array,
-    line_offsets: Array,
-    table: Array,
-    start: int,
-    stop: int,
-) -> None:
-    """Fill the table's rows for the sorted `corners` in [start, stop).
+@helper
+def _advanced(keys: Array, at: Any, wanted: int) -> Any:
+    """The first position from `at` whose key is not below `wanted`.
 
-    `keys` are the input's, sorted and followed by `_PAST_ALL_KEYS`, and `rows` has each one's row.
+    It is seldom far, but how far follows no pattern. So the keys below are counted, with no branch.
     """
-    lines = len(line_offsets)
-    line_length = table.shape[1] // lines
-    pointers = np.empty(lines, np.uint64)
-    for line in range(lines):
-        pointers[line] = _first_not_below(keys, corners[start] + line_offsets[line])
-    one = np.uint64(1)
+    while True:
+        below = np.uint64(0)
+        for ahead in range(_LOOK_AHEAD):
+            below += np.uint64(keys[at + np.uint64(ahead)] < wanted)
+        at += below
+        if below < _LOOK_AHEAD:
+            return at
 
-    for site in range(start, stop):
-        corner, output_row = corners[site], np.uint64(output_rows[site])
+
+@functools.cache
+def _fill_table(line_length: int) -> Any:
+    @kernel
+    def fill_table(
+        keys: Array,
+        rows: Array,
+        corners: Array,
+        output_rows: Array,
+        line_offsets: Array,
+        table: Array,
+        start: int,
+        stop: int,
+    ) -> None:
+        """Fill the table's rows for the sorted `corners` in [start, stop).
+
+        `keys` and `rows` are from `_sorted_keys`.
+        """
+        lines = len(line_offsets)
+        pointers = np.empty(lines, np.uint64)
         for line in range(lines):
-            wanted, at = corner + line_offsets[line], pointers[line]
-            # A pointer mostly moves by up to two, in no pattern. Those steps take no branch.
-            at += np.uint64(keys[at] < wanted)
-            at += np.uint64(keys[at] < wanted)
-            while keys[at] < wanted:
-                at += one
-            pointers[line] = at
-            for tap in range(line_length):
-                found = keys[at] == wanted + tap
-                # All ones, which is -1, if the key is not there.
-                table[output_row, np.uint64(line * line_length + tap)] = rows[at] | (found - 1)
-                at += np.uint64(found)
+            pointers[line] = _first_not_below(keys, corners[start] + line_offsets[line])
+
+        for site in range(start, stop):
+            corner, output_row = corners[np.uint64(site)], np.uint64(output_rows[np.uint64(site)])
+            for line in range(lines):
+                wanted = corner + line_offsets[line]
+                at = pointers[line] = _advanced(keys, pointers[line], wanted)
+                for tap in range(line_length):
+                    found = keys[at] == wanted + tap
+                    column = np.uint64(line * line_length + tap)
+                    # `found - 1` is all ones, which is -1, if the key is not there.
+                    table[output_row, column] = rows[at] | (found - 1)
+                    at += np.uint64(found)
+
+    return fill_table
 
 
 def _sorted_keys(indices: Array, geometry: Geometry) -> tuple[Array, Array]:
-    """The sites' keys in order and their rows, each with one more element at the end."""
-    keys = np.full(len(indices) + 1, _PAST_ALL_KEYS)
+    """The sites' keys in order and their rows, with enough `_PAST_ALL_KEYS` to look ahead into."""
+    count = len(indices)
+    keys = np.full(count + _LOOK_AHEAD, _PAST_ALL_KEYS)
+    rows = np.arange(len(keys), dtype=np.int32)
     _keys(indices, geometry.key_steps, geometry.padding_offset, keys)
-    if (keys[1:] > keys[:-1]).all():  # as after any regular layer
-        return keys, np.arange(len(keys), dtype=np.int32)
-    order = np.argsort(keys)
-    return keys[order], order.astype(np.int32)
+    if (keys[1:] < keys[:-1]).any():  # after a regular layer they are in order already
+        radix_sort(keys[:count], rows[:count])
+    return keys, rows
 
 
 def _regular_corners(indices: Array, geometry: Geometry) -> Array:
@@ -153,7 +170,7 @@ def _regular_corners(indices: Array, geometry: Geometry) -> Array:
         corners = np.empty(count, np.int64)
         _window_corners(indices, axes, geometry.key_steps, corners)
     corners = corners[:count]
-    corners.sort()
+    radix_sort(corners)
     is_new = np.ones(count, bool)
     is_new[1:] = corners[1:] != corners[:-1]
     return corners[is_new]
@@ -168,7 +185,7 @@ def run(ctx: Context, indices: Array, **attrs: Any) -> tuple[Array, Array]:
     geometry = Geometry.of(**attrs)
     keys, rows = _sorted_keys(indices, geometry)
     if attrs["submanifold"]:
-        corners, output_rows = keys[:-1] - geometry.padding_offset, rows
+        corners, output_rows = keys[: len(indices)] - geometry.padding_offset, rows
         sites = indices.copy()
     else:
         corners = _regular_corners(indices, geometry)
@@ -179,5 +196,5 @@ def run(ctx: Context, indices: Array, **attrs: Any) -> tuple[Array, Array]:
 
     table = ctx.buffer("table", (len(corners), geometry.taps), np.int32)
     args = (keys, rows, corners, output_rows, geometry.line_offsets, table)
-    ctx.split(len(corners), 1.5 * table.size, _fill_table, *args)
+    ctx.split(len(corners), 2 * table.size, _fill_table(geometry.line_length), *args)
     return table, sites
