@@ -15,6 +15,8 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+    slack: float = 1
+    """A factor on the defaults."""
 
     def limits(self, actual: Array, expected: Array) -> Array:
         """By default integers are exact, and the absolute part follows the largest float."""
@@ -25,6 +27,7 @@ class Tolerance(NamedTuple):
             rtol, share = 2e-3, 2e-3
         else:
             rtol, share = 1e-4, 2e-5
+        rtol, share = rtol * self.slack, share * self.slack
         sizes = np.nan_to_num(np.abs(expected.astype(np.float64)), nan=0, posinf=0)
         atol = share * sizes.max(initial=1) if self.atol is None else self.atol
         return atol + (rtol if self.rtol is None else self.rtol) * sizes

@@ -39,6 +39,7 @@ __all__ = [
     "sparse_neighbors",
     "stack_ball_query",
     "stack_group_points",
+    "stack_knn",
     "voxelization",
 ]
 
@@ -502,3 +503,31 @@ def sparse_conv(
         InputError: A neighbour is out of range, or the shapes do not fit together.
     """
     return _call(registry.SPARSE_CONV, (features, neighbors, weight, bias))
+
+
+def stack_knn(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    xyz_batch_cnt: ArrayLike,
+    center_xyz_batch_cnt: ArrayLike,
+    *,
+    k: int,
+) -> tuple[_Ints, _Floats]:
+    """Find each centre's nearest points.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each item of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each item.
+        k: The points to find.
+
+    Returns:
+        Indices within the item and squared distances, both `[M, k]`, the nearest first. Places left
+        over hold 0 and infinity, and a row with no neighbour starts with -1.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
+    return _call(registry.STACK_KNN, inputs, k=k)

@@ -45,6 +45,8 @@ def test_in_openvino(op, case, form):
     if case.name in ("huge_radius", "vast_grid", "any_overlap"):
         pytest.skip("docs/deploying.md: OpenVINO computes in 32 bits and divides by multiplying")
     constants = [] if form == "dynamic" else integer_inputs(case)
+    if (op.name, case.name) == ("StackKnn", "ties_in_float16"):
+        pytest.skip("docs/deploying.md: OpenVINO's TopK breaks ties its own way")
     if op.data_sizes and len(constants) == len(case.inputs):
         pytest.skip("docs/deploying.md: OpenVINO cannot fold sizes that depend on constant data")
     model = model_of(op, case, dynamic=form == "dynamic", constants=constants)

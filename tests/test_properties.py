@@ -244,3 +244,15 @@ def test_sparse_conv(rng, sites, inputs, outputs, with_bias):
         "weight": rng.standard_normal((outputs, 1, taps, inputs), "f4"),
     }
     agree("SparseConv", arrays | ({"bias": rng.random(outputs, "f4")} if with_bias else {}), {})
+
+
+@seeded
+@given(generators, counts, st.sampled_from([1, 3, 16, 50]))
+def test_knn(rng, point_counts, k):
+    center_counts = rng.integers(0, 20, len(point_counts))
+    xyz, centers = np.split(
+        cloud(rng, sum(point_counts) + center_counts.sum(), 3), [sum(point_counts)]
+    )
+    inputs = {"xyz": np.ascontiguousarray(xyz.T), "center_xyz": centers}
+    inputs |= {"xyz_batch_cnt": np.int64(point_counts), "center_xyz_batch_cnt": center_counts}
+    agree("StackKnn", inputs, {"k": k})

@@ -8,7 +8,6 @@ import onnx_bev
 from tests.support import SHARED, assert_same, needs_shared, python
 
 FOLDERS = sorted(path.parent for path in SHARED.glob("cases*/*/*/model.onnx"))
-FOLDERS = [folder for folder in FOLDERS if folder.parent.name != "StackKnn"]
 pytestmark = needs_shared
 each_case = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}"

@@ -143,6 +143,27 @@ def convolved(indices, features, *parameters):
     return bev.sparse_conv(features, table, *parameters)
 
 
+def propagated(targets, sources, features):
+    distances, idx = bev.three_nn(targets, sources)
+    return bev.three_interpolate(features, idx, 1 / (distances + 1))
+
+
+def per_class(all_boxes, scores):
+    """The smaller example has no box of the second class."""
+    return bev.multiclass_nms3d(all_boxes, scores, 0.1, score_threshold=0.4, pre_max=9, post_max=10)
+
+
+def aggregation(n):
+    shapes, starts = torch.tensor([[[2, 3], [1, 1]]] * 2), torch.tensor([[0, 6], [7, 13]])
+    return (
+        torch.randn(2, 14, 6),
+        shapes,
+        starts,
+        torch.rand(2, n, 3, 2, 2) * 1.4 - 0.2,
+        torch.rand(2, n, 3, 2, 2, 2),
+    )
+
+
 GRID = (2, 2, 2, 3, 3)
 # name: (function, inputs of size n, our nodes)
 CALLS = {
@@ -201,6 +222,24 @@ CALLS = {
     "nms": (detect, lambda n: (boxes(n), torch.rand(n)), 1),
     "attention": (bev.multi_scale_deformable_attn, attention, 1),
     "sparse": (convolved, sparse_layer, 2),
+    "knn": (
+        lambda xyz, centres: bev.knn(4, xyz, centres),
+        lambda n: (torch.randn(2, n, 3), torch.randn(2, n + 2, 3)),
+        1,
+    ),
+    "propagation": (
+        propagated,
+        lambda n: (torch.randn(2, n + 4, 3), torch.randn(2, n, 3), torch.randn(2, 5, n)),
+        2,
+    ),
+    "gather": (bev.gather_points, lambda n: (torch.randn(2, 3, n), ints(n, 2, n + 1)), 1),
+    "rotated": (
+        lambda *x: bev.nms_rotated(*x, 0.1),
+        lambda n: (boxes(n)[:, [0, 1, 3, 4, 6]], torch.rand(n)),
+        1,
+    ),
+    "classes": (per_class, lambda n: (boxes(n), torch.rand(n, 2) * torch.tensor([1, n / 20])), 2),
+    "aggregation": (bev.deformable_aggregation, aggregation, 1),
 }
 WITH_GRADIENTS = [
     "bev_pool_v3",
@@ -211,6 +250,7 @@ WITH_GRADIENTS = [
     "select_number",
     "attention",
     "sparse",
+    "gather",
 ]
 
 
@@ -306,7 +346,10 @@ def test_pooling_layouts():
     feats, coords = coordinates(40)
     expected = torch.zeros(GRID).index_put_(tuple(coords.T[[3, 2, 0, 1]]), feats, accumulate=True)
     torch.testing.assert_close(
-        bev.bev_pool(feats.half(), coords, *GRID[:4]), expected.movedim(4, 1), atol=0.01, rtol=0
+        bev.bev_pool(feats.half(), coords.float(), *GRID[:4]),
+        expected.movedim(4, 1).half(),
+        atol=0.01,
+        rtol=0,
     )
     with pytest.raises(onnx_bev.InputError, match="'ranks_bev' has 2147483647"):
         bev.bev_pool(feats[:1], torch.tensor([[0, 3, 0, 0]]), *GRID[:4])

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_bev._cli.files import staged
 from onnx_bev._errors import Error, InputError
+from onnx_bev._files import staged
 from onnx_bev._opdef import Array
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")

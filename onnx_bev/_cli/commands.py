@@ -81,7 +81,7 @@ def ops(name: str | None) -> None:
 def demo(scene: Path | None, output: Path) -> None:
     """Build, check and run three models, and draw their results."""
     from onnx_bev._cli.demo import picture, pipeline, scenes, street
-    from onnx_bev._cli.files import staged
+    from onnx_bev._files import staged
 
     frame = scenes.read(scene) if scene else street.generate()
     with staged(output) as path:

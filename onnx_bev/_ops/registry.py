@@ -15,6 +15,7 @@ from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
 from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
+from onnx_bev._ops.stack_knn.spec import STACK_KNN
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
 
 OPERATORS = (
@@ -31,6 +32,7 @@ OPERATORS = (
     MULTI_SCALE_DEFORMABLE_ATTN,
     SPARSE_NEIGHBORS,
     SPARSE_CONV,
+    STACK_KNN,
 )
 OPSET = max(op.since for op in OPERATORS)
 

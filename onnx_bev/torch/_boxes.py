@@ -1,4 +1,4 @@
-"""CenterPoint targets as DrivingSDK calls them, and NMS as MMCV does."""
+"""CenterPoint targets as DrivingSDK calls them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from torch import Tensor
 
 from onnx_bev._ops.draw_gaussian_to_heatmap.spec import DRAW_GAUSSIAN_TO_HEATMAP
 from onnx_bev._ops.gaussian.spec import GAUSSIAN
-from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
 from onnx_bev.torch._apply import apply, require
 
 
@@ -69,7 +68,8 @@ def npu_gaussian(
         norm_bbox=norm_bbox,
         flip_angle=flip_angle,
     )
-    return center_int.t().contiguous(), radius, mask, ind.long(), targets.t().contiguous()
+    anno_box = targets.t().contiguous().to(boxes.dtype)
+    return center_int.t().contiguous(), radius, mask, ind.long(), anno_box
 
 
 def npu_draw_gaussian_to_heatmap(
@@ -108,20 +108,3 @@ def npu_draw_gaussian_to_heatmap(
         feature_map_size_x=feature_map_size_x,
         feature_map_size_y=feature_map_size_y,
     )
-
-
-def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """MMCV's `nms3d`: suppress boxes that overlap a better one in the x-y plane.
-
-    Args:
-        boxes: `[N, 7]`: x, y, z, dx, dy, dz and yaw.
-        scores: `[N]`; higher is better.
-        iou_threshold: The greatest IoU that two kept boxes may have.
-
-    Returns:
-        The int64 indices of the kept boxes, best first.
-
-    Raises:
-        InputError: A value is not finite, or a shape is wrong.
-    """
-    return apply(ROTATED_BOX_NMS, boxes, scores, iou_threshold=iou_threshold)

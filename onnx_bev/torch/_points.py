@@ -184,6 +184,6 @@ def voxelization(
         found = voxel_num.item()
         torch._check(found >= 0)
         torch._check(found <= max_voxels)
-    voxels = voxels[:found]
+    voxels = voxels[:found].to(points.dtype)
     assume_some_rows(voxels)
     return voxels, coors[:found], counts[:found]

@@ -18,8 +18,6 @@ from onnx_bev.torch._library import differentiable
 def _cells(coords: Tensor, b: int, d: int, h: int, w: int) -> Tensor:
     """Number `[P, 4]` coordinates. One off the grid gets a rank that the operator refuses."""
     require("bev_pool_v3 without depth", "ranks_bev", coords, "P", 4)
-    if coords.is_floating_point():
-        raise InputError(f"bev_pool_v3: the coordinates are {coords.dtype}, expected integers")
     row, column, level, item = (coords[:, axis].long() for axis in range(4))
     outside = (item < 0) | (item > b - 1)
     for value, size in ((level, d), (row, h), (column, w)):
@@ -43,10 +41,11 @@ def bev_pool_v3(
         ranks_depth: `[P]` elements of `depth`, or None without it.
         ranks_feat: `[P]` rows of `feat`, or None without depth.
         ranks_bev: `[P]` cells, in any order; without depth, `[P, 4]` coordinates as h, w, d, b.
-        bev_feat_shape: The grid's (B, D, H, W, C). An export fixes all five.
+        bev_feat_shape: The grid's (B, D, H, W, C). As upstream, C is taken from `feat`. An
+            export fixes all five, and its file fails on inputs that call for others.
 
     Returns:
-        The grid, `[B, C, D, H, W]` in float32.
+        The grid, `[B, C, D, H, W]`, in the type of `feat`.
 
     Raises:
         InputError: An index is out of range, or the shapes do not fit together.
@@ -56,13 +55,16 @@ def bev_pool_v3(
         raise InputError(
             f"bev_pool_v3: 'bev_feat_shape' has {count} sizes, expected (B, D, H, W, C)"
         )
-    sizes = zip(BEV_POOL_V3.attributes[1:], bev_feat_shape, strict=True)
+    shape = [*bev_feat_shape[:4], feat.shape[-1]]
+    sizes = zip(BEV_POOL_V3.attributes[1:], shape, strict=True)
     b, d, h, w, c = (plain(BEV_POOL_V3, attribute, size) for attribute, size in sizes)
     if depth is None:
         ranks_bev = _cells(ranks_bev, b, d, h, w)
     inputs = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
     out = apply(BEV_POOL_V3, *inputs, with_depth=depth is not None, b=b, d=d, h=h, w=w, c=c)
-    return out.permute(0, 4, 1, 2, 3).contiguous()
+    if torch.jit.is_tracing() and any(isinstance(size, Tensor) for size in shape[:4]):
+        out = out.reshape(shape)  # these sizes are traced, so this fails if they change
+    return out.permute(0, 4, 1, 2, 3).contiguous().to(feat.dtype)
 
 
 def bev_pool_v2(
@@ -96,6 +98,7 @@ def bev_pool_v2(
     Raises:
         InputError: As `bev_pool_v3` does, and for intervals that leave the ranks or share a cell.
     """
+    ranks_depth, ranks_feat, ranks_bev = map(_as_integers, (ranks_depth, ranks_feat, ranks_bev))
     if torch.compiler.is_compiling():
         if not torch.compiler.is_exporting():
             covered = interval_lengths.sum() == ranks_bev.shape[0]
@@ -106,6 +109,11 @@ def bev_pool_v2(
         positions, ranks_bev = _inside_intervals(interval_starts, interval_lengths, ranks_bev)
         ranks_depth, ranks_feat = ranks_depth[positions], ranks_feat[positions]
     return bev_pool_v3(depth, feat, ranks_depth, ranks_feat, ranks_bev, bev_feat_shape)
+
+
+def _as_integers(ranks: Tensor) -> Tensor:
+    """BEVDet's own geometry gives floats, which its function casts."""
+    return ranks.long() if ranks.is_floating_point() else ranks
 
 
 def _inside_intervals(starts: Tensor, lengths: Tensor, cells: Tensor) -> list[Tensor]:
@@ -164,7 +172,7 @@ def bev_pool_v3_grad(
     """
     inputs = (grad_out, depth, feat, ranks_depth, ranks_feat, ranks_bev)
     grad_depth, grad_feat = apply(BEV_POOL_V3_GRAD, *inputs, with_depth=depth is not None)
-    return None if depth is None else grad_depth, grad_feat
+    return None if depth is None else grad_depth.to(depth.dtype), grad_feat.to(feat.dtype)
 
 
 @differentiable(BEV_POOL_V3)

@@ -177,3 +177,13 @@ def opencv_nms(boxes, scores, threshold):
 
     rectangles = [((x, y), (dx, dy), np.degrees(yaw)) for x, y, _, dx, dy, _, yaw in boxes.tolist()]
     return lambda: [cv2.dnn.NMSBoxesRotated(rectangles, scores, 0.0, threshold).astype("i8")]
+
+
+def by_grid_sample(value, shapes, starts, locations, weights):
+    """Differentiable attention on one level, as BEVFormer-tiny has."""
+    batch, _, heads, c = value.shape
+    maps = value.permute(0, 2, 3, 1).reshape(batch * heads, c, *shapes[0].tolist())
+    grid = (2 * locations[:, :, :, 0] - 1).transpose(1, 2).flatten(0, 1)
+    samples = torch.nn.functional.grid_sample(maps, grid, align_corners=False)
+    summed = (samples * weights[:, :, :, 0].transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
+    return summed.reshape(batch, heads * c, -1).transpose(1, 2)

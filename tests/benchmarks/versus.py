@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import onnx
 import torch
+from scipy.spatial import cKDTree
 
 import onnx_bev
 from onnx_bev._compute.context import Context
@@ -279,6 +280,49 @@ def lowered():
     yield Row("Lowered ball query, 4,096 in 150,000", mine, peer, check=assert_same)
 
 
+def knn():
+    points = np.ascontiguousarray(workloads.sweep("nuScenes")[:, :3])
+
+    def same_distances(mine, theirs):
+        assert_same([np.sqrt(mine[1])], [theirs[0].astype("f4")])
+
+    for name, centres in (
+        ("all points", points),
+        ("4,096 centres", workloads.keypoints("nuScenes")),
+    ):
+        for k in (3, 16):
+            peers_by_name = {
+                name: lambda k=k, centres=centres, fast=fast: cKDTree(
+                    points, balanced_tree=not fast, compact_nodes=not fast
+                ).query(centres, k, workers=-1)
+                for name, fast in (("cKDTree", False), ("cKDTree, unbalanced", True))
+            }
+            mine = ours("StackKnn", workloads.ball_inputs(points, centres), {"k": k})
+            yield Row(f"Nearest {k}, nuScenes, {name}", mine, peers_by_name, 2, same_distances)
+
+
+def attention_training():
+    inputs = [torch.from_numpy(array) for array in workloads.attention().values()]
+    leaves = [tensor.requires_grad_() for tensor in inputs if tensor.is_floating_point()]
+
+    def step(function):
+        return lambda: torch.autograd.grad(function(*inputs).square().sum(), leaves)
+
+    def same_but_for_locations(mine, theirs):
+        """That gradient jumps at whole pixels, so rounding moves a few of its elements far."""
+        same_elements(mine[::2], theirs[::2])
+        assert ((mine[1] - theirs[1]).abs() > 1e-4 * theirs[1].abs().max()).float().mean() < 1e-4
+
+    mine, peer = step(onnx_bev.torch.multi_scale_deformable_attn), step(peers.by_grid_sample)
+    yield Row(
+        "Attention's training step, BEVFormer-tiny",
+        mine,
+        {"grid_sample": peer},
+        3,
+        same_but_for_locations,
+    )
+
+
 GROUPS = (
     pooling_constant,
     pooling_fed,
@@ -288,6 +332,8 @@ GROUPS = (
     gaussian,
     sampling,
     attention,
+    attention_training,
+    knn,
     voxelization,
     nms,
     lowered,

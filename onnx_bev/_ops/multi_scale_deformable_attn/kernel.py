@@ -16,7 +16,7 @@ _ONE = np.float32(1)
 
 
 @helper
-def _pixel(locations: Array, sample: int, h: int, w: int) -> tuple[float, float]:
+def pixel(locations: Array, sample: int, h: int, w: int) -> tuple[float, float]:
     """A sample's x and y in pixels. In float32 they would lose digits on a large level."""
     x = np.float64(locations[np.uint64(2 * sample)]) * w - 0.5
     y = np.float64(locations[np.uint64(2 * sample + 1)]) * h - 0.5
@@ -24,13 +24,13 @@ def _pixel(locations: Array, sample: int, h: int, w: int) -> tuple[float, float]
 
 
 @helper
-def _touches_level(x: float, y: float, h: int, w: int) -> bool:
+def touches_level(x: float, y: float, h: int, w: int) -> bool:
     """Whether any of the four pixels around a sample exists. It is false for NaN."""
     return (x >= -1) & (x < w) & (y >= -1) & (y < h)
 
 
 @helper
-def _split(position: float) -> tuple[Any, Any]:
+def split(position: float) -> tuple[Any, Any]:
     """The pixel before a position, and the share of the pixel after it."""
     before = np.floor(position)
     return np.int64(before), np.float32(position - before)
@@ -76,11 +76,11 @@ def _attend(width: int) -> Any:
                 origin = first_value + starts[level] * key_size
                 first = first_sample + level * points
                 for sample in range(first, first + points):
-                    x, y = _pixel(flat_locations, sample, h, w)
-                    if not _touches_level(x, y, h, w):
+                    x, y = pixel(flat_locations, sample, h, w)
+                    if not touches_level(x, y, h, w):
                         continue
-                    column, right = _split(x)
-                    row, below = _split(y)
+                    column, right = split(x)
+                    row, below = split(y)
                     weight = flat_weights[np.uint64(sample)]
                     at = origin + (row * w + column) * key_size
                     if row >= 0:

@@ -1,0 +1,89 @@
+"""Changing other packages' modules as they are imported.
+
+Their compiled extensions become modules in which every function raises by name. Their operators are
+replaced one level up, where an `autograd.Function` allocates on the GPU and calls the extension to
+fill that in. Neither step would run or export here. All code above that level stays theirs.
+"""
+
+from __future__ import annotations
+
+import importlib.abc
+import importlib.machinery
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any, NoReturn
+
+from onnx_bev.torch._standing_in import mmcv, pcdet
+from onnx_bev.torch._standing_in.spconv import replace_spconv
+from onnx_bev.torch._unsupported import Unsupported
+
+_EXTENSIONS: dict[str, Mapping[str, Any]] = {**mmcv.EXTENSIONS, **pcdet.EXTENSIONS}
+_REPLACEMENTS: dict[str, Any] = {**mmcv.REPLACEMENTS, **pcdet.REPLACEMENTS}
+
+
+def _replace_in(module: ModuleType) -> None:
+    """Replace functions by name. For a class, that is its `apply`, and the aliases of that."""
+    namespace = vars(module)
+    for name, function in _REPLACEMENTS[module.__name__].items():
+        original = namespace.get(name)
+        if isinstance(original, type):
+            for alias, value in list(namespace.items()):
+                if getattr(value, "__self__", None) is original:
+                    namespace[alias] = function
+            original.apply = staticmethod(function)  # type: ignore[attr-defined]
+        elif original is not None:
+            namespace[name] = function
+
+
+class _ExtensionLoader(importlib.abc.Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        def lacking(name: str) -> Callable[..., NoReturn]:
+            if name.startswith("__"):
+                raise AttributeError(name)
+
+            def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+                raise Unsupported(f"{module.__name__}.{name}")
+
+            return refuse
+
+        vars(module).update(_EXTENSIONS[module.__name__], __getattr__=lacking)
+
+
+class _ReplacingLoader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _replace_in(module)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name in _EXTENSIONS:
+            return importlib.machinery.ModuleSpec(name, _ExtensionLoader())
+        if name not in _REPLACEMENTS:
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec is not None and spec.origin is not None:
+            spec.loader = _ReplacingLoader(name, spec.origin)
+        return spec
+
+
+_FINDER = _Finder()
+
+
+def stand_in() -> list[str]:
+    """Let code written for `mmcv.ops`, `pcdet.ops` and `spconv.pytorch` run on our operators.
+
+    Call it before importing those. It lasts for the process, and a second call changes nothing.
+    mmcv-lite and a plain checkout of OpenPCDet are enough, and spconv need not be installed. An
+    operator that we lack can be imported, and raises an Error with its name when it is called.
+
+    Returns:
+        The full names of the modules, classes and functions that are replaced on import.
+    """
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    replaced = [f"{module}.{name}" for module, names in _REPLACEMENTS.items() for name in names]
+    return [*_EXTENSIONS, *replaced, *replace_spconv()]

@@ -1,0 +1,71 @@
+"""What is replaced in `mmcv.ops`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from onnx_bev.torch import _attention, _neighbours, _nms, _points
+from onnx_bev.torch._unsupported import Unsupported
+
+
+def _attention_on_the_cpu(
+    value: Tensor, shapes: Tensor, locations: Tensor, weights: Tensor
+) -> Tensor:
+    """Attention modules call this without a GPU. Its own form would export as GridSample nodes."""
+    shapes = torch.as_tensor(shapes)
+    areas = shapes[:, 0] * shapes[:, 1]
+    starts = areas.cumsum(0) - areas
+    return _attention.multi_scale_deformable_attn(value, shapes, starts, locations, weights)
+
+
+def _voxelization(
+    points: Tensor,
+    voxel_size: Any,
+    coors_range: Any,
+    max_points: int = 35,
+    max_voxels: int = 20000,
+    deterministic: bool = True,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if -1 in (max_points, max_voxels):
+        raise Unsupported("MMCV's dynamic voxelization")
+    return _points.voxelization(points, voxel_size, coors_range, max_points, max_voxels)
+
+
+def _hard_voxelize_forward(
+    points: Tensor,
+    voxel_size: Tensor,
+    coors_range: Tensor,
+    *outputs: Tensor,
+    max_points: int,
+    max_voxels: int,
+    **ignored: Any,
+) -> None:
+    """MMDetection3D's data preprocessor calls the extension itself, with outputs to fill."""
+    *buffers, voxel_num = outputs
+    results = _points.voxelization(points, voxel_size, coors_range, max_points, max_voxels)
+    for buffer, result in zip(buffers, results, strict=True):
+        buffer[: len(result)] = result
+    voxel_num.fill_(len(results[0]))
+
+
+EXTENSIONS = {"mmcv._ext": {"hard_voxelize_forward": _hard_voxelize_forward}}
+
+REPLACEMENTS = {
+    "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
+    "mmcv.ops.furthest_point_sample": {"FurthestPointSampling": _points.furthest_point_sample},
+    "mmcv.ops.gather_points": {"GatherPoints": _neighbours.gather_points},
+    "mmcv.ops.group_points": {"GroupingOperation": _points.grouping_operation},
+    "mmcv.ops.iou3d": {"nms3d": _nms.nms3d},
+    "mmcv.ops.knn": {"KNN": _neighbours.knn},
+    "mmcv.ops.multi_scale_deform_attn": {
+        "MultiScaleDeformableAttnFunction": _attention.multi_scale_deformable_attn,
+        "multi_scale_deformable_attn_pytorch": _attention_on_the_cpu,
+    },
+    "mmcv.ops.nms": {"nms_rotated": _nms.nms_rotated},
+    "mmcv.ops.three_interpolate": {"ThreeInterpolate": _neighbours.three_interpolate},
+    "mmcv.ops.three_nn": {"ThreeNN": _neighbours.three_nn},
+    "mmcv.ops.voxelize": {"_Voxelization": _voxelization},
+}

@@ -1,0 +1,94 @@
+"""What is replaced in OpenPCDet's `pcdet.ops`, which orders arguments its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from onnx_bev.torch import _neighbours, _nms, _points, _pooling
+
+
+def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
+    return _points.ball_query(0, radius, nsample, xyz, centers)
+
+
+def _ball_query(
+    radius: float, nsample: int, xyz: Tensor, counts: Tensor, centers: Tensor, center_counts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """An empty ball is all zeros there, and a mask says which are."""
+    idx = _points.ball_query(0, radius, nsample, xyz, centers, counts, center_counts)
+    return idx * (idx > 0), idx[:, 0] < 0
+
+
+def _grouping(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> Tensor:
+    return _points.grouping_operation(features, idx, counts, idx_counts)
+
+
+def _stacked_sampling(xyz: Tensor, counts: Tensor, samples: int | Sequence[int] | Tensor) -> Tensor:
+    """Indices into all of `xyz`. The counts are read in Python, so an export fixes them."""
+    samples_of_items = torch.as_tensor(samples).expand(len(counts)).tolist()
+    picked, first = [], 0
+    for points, wanted in zip(xyz.split(counts.tolist()), samples_of_items, strict=True):
+        picked.append(_points.furthest_point_sample(points[None], wanted)[0] + first)
+        first += len(points)
+    return torch.cat(picked)
+
+
+def _three_nn(
+    targets: Tensor, target_counts: Tensor, sources: Tensor, source_counts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Its indices count through all of `sources`, where ours start again in each item."""
+    idx, dist2 = _neighbours.stack_knn(3, sources, targets, source_counts, target_counts)
+    rows = torch.arange(targets.shape[0], device=targets.device)
+    is_after_item = rows[:, None] >= target_counts.cumsum(0)
+    first_source = (is_after_item * source_counts).sum(1, keepdim=True)
+    return dist2.sqrt().to(targets.dtype), (idx * (idx > 0) + first_source).int()
+
+
+def _three_interpolate(features: Tensor, idx: Tensor, weight: Tensor) -> Tensor:
+    return (features[idx.long()] * weight[:, :, None]).sum(1)
+
+
+def _nms_gpu(
+    boxes: Tensor, scores: Tensor, thresh: float, pre_maxsize: int | None = None, **kwargs: Any
+) -> tuple[Tensor, None]:
+    order = _nms.best_first(scores, pre_maxsize)
+    return order[_nms.nms3d(boxes[order], scores[order], thresh)], None
+
+
+EXTENSIONS: dict[str, dict[str, Any]] = {
+    f"pcdet.ops.{name}": {}
+    for name in (
+        "bev_pool.bev_pool_ext",
+        "ingroup_inds.ingroup_inds_cuda",
+        "iou3d_nms.iou3d_nms_cuda",
+        "pointnet2.pointnet2_batch.pointnet2_batch_cuda",
+        "pointnet2.pointnet2_stack.pointnet2_stack_cuda",
+        "roiaware_pool3d.roiaware_pool3d_cuda",
+        "roipoint_pool3d.roipoint_pool3d_cuda",
+    )
+}
+
+REPLACEMENTS: dict[str, dict[str, Any]] = {
+    "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
+    "pcdet.ops.iou3d_nms.iou3d_nms_utils": {"nms_gpu": _nms_gpu},
+    "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {
+        "BallQuery": _batched_ball_query,
+        "FarthestPointSampling": _points.furthest_point_sample,
+        "GatherOperation": _neighbours.gather_points,
+        "GroupingOperation": _points.grouping_operation,
+        "ThreeInterpolate": _neighbours.three_interpolate,
+        "ThreeNN": _neighbours.three_nn,
+    },
+    "pcdet.ops.pointnet2.pointnet2_stack.pointnet2_utils": {
+        "BallQuery": _ball_query,
+        "FarthestPointSampling": _points.furthest_point_sample,
+        "GroupingOperation": _grouping,
+        "StackFarthestPointSampling": _stacked_sampling,
+        "ThreeInterpolate": _three_interpolate,
+        "ThreeNN": _three_nn,
+    },
+}

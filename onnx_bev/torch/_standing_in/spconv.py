@@ -1,0 +1,61 @@
+"""Putting our layers in the place of `spconv.pytorch`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+from onnx_bev import functional
+from onnx_bev._opdef import Array
+from onnx_bev.torch import spconv as ours
+
+_MODULES = {
+    "spconv.pytorch": ours,
+    "spconv.pytorch.conv": ours.conv,
+    "spconv.pytorch.core": ours,
+    "spconv.pytorch.modules": ours,
+}
+
+
+class _VoxelGenerator:
+    """What OpenPCDet's data processor looks for in `spconv.utils`."""
+
+    def __init__(
+        self,
+        voxel_size: Sequence[float],
+        point_cloud_range: Sequence[float],
+        max_num_points: int,
+        max_voxels: int = 20000,
+    ) -> None:
+        self._arguments = voxel_size, point_cloud_range, max_num_points, max_voxels
+
+    def generate(self, points: Array) -> tuple[Array, ...]:
+        return functional.voxelization(points, *self._arguments)
+
+
+def _add_module(name: str, **contents: Any) -> ModuleType:
+    module = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(name, None, is_package=True)
+    )
+    vars(module).update(contents)
+    sys.modules[name] = module
+    return module
+
+
+def replace_spconv() -> list[str]:
+    """Return the modules replaced. The rest of the package stays, if it is installed."""
+    if "spconv" not in sys.modules and importlib.util.find_spec("spconv") is None:
+        _add_module(
+            "spconv",
+            __version__="2.3.8",  # callers choose their code by it
+            constants=_add_module("spconv.constants"),
+            utils=_add_module("spconv.utils", VoxelGenerator=_VoxelGenerator),
+        )
+    vars(importlib.import_module("spconv"))["pytorch"] = ours
+    sys.modules.update(_MODULES)
+    return list(_MODULES)

@@ -1,0 +1,107 @@
+"""`stand_in` changes how modules import, so each test runs in a child."""
+
+import importlib.util
+
+import pytest
+
+from tests.support import python
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.mark.skipif(importlib.util.find_spec("mmcv") is None, reason="needs mmcv-lite")
+def test_the_real_mmcv_lite(tmp_path):
+    python(
+        """
+        import sys, onnx, pytest, torch, onnx_bev
+        bev = onnx_bev.torch
+        with pytest.raises(ImportError):
+            import mmcv.ops
+        replaced = bev.stand_in()
+        assert bev.stand_in() == replaced and "mmcv.ops.knn.KNN" in replaced
+        from mmcv import ops
+        for name in replaced:
+            module, _, attribute = name.rpartition(".")
+            assert not name.startswith("mmcv.ops") or hasattr(sys.modules[module], attribute), name
+
+        class Network(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.sampler, self.grouper = ops.PointsSampler([4]), ops.QueryAndGroup(0.6, 3)
+                self.voxels = ops.Voxelization([0.5] * 3, [0, 0, 0, 1, 1, 1], 4)
+                self.attention = ops.MultiScaleDeformableAttention(12, 2, 1, 2, batch_first=True)
+                self.shapes, self.starts = torch.tensor([[2, 2]]), torch.tensor([0])
+
+            def forward(self, xyz):
+                planar = xyz.transpose(1, 2)
+                centres = ops.gather_points(planar, self.sampler(xyz, None)).transpose(1, 2)
+                groups = self.grouper(xyz, centres).transpose(1, 2).flatten(2)
+                attended = self.attention(
+                    torch.cat([groups, centres], 2), reference_points=centres[:, :, None, :2],
+                    spatial_shapes=self.shapes, level_start_index=self.starts,
+                )
+                distances, idx = ops.three_nn(xyz, centres)
+                spread = ops.three_interpolate(attended.transpose(1, 2), idx, distances)
+                return spread, ops.knn(2, xyz), self.voxels(xyz[0])[0]
+
+        bev.export(Network(), [(torch.rand(1, n, 3),) for n in (20, 50)], sys.argv[1])
+        nodes = {node.op_type for node in onnx.load(sys.argv[1]).graph.node if node.domain}
+        assert nodes == {"FurthestPointSampling", "StackBallQuery", "StackGroupPoints", "StackKnn",
+                         "MultiScaleDeformableAttn", "Voxelization"}, nodes
+        assert ops.nms_bev(torch.tensor([[0, 0, 1, 1, 0.0]] * 2), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
+
+        xyz = torch.rand(1, 9, 3)
+        for name, call in {
+            "roiaware_pool3d_forward": lambda: ops.RoIAwarePool3d(2)(torch.ones(1, 7), xyz[0], xyz[0]),
+            "min_radius": lambda: ops.ball_query(0.1, 1, 2, xyz, xyz),
+            "sampling_with_dist": lambda: ops.PointsSampler([2], ["F-FPS"])(xyz, xyz.transpose(1, 2)),
+            "dynamic_point_to_voxel": lambda: ops.dynamic_scatter(xyz[0], xyz[0].int()),
+            "dynamic voxelization": lambda: ops.voxelization(xyz[0], [1] * 3, [0, 0, 0, 1, 1, 1], -1, -1),
+        }.items():
+            with pytest.raises(onnx_bev.Error, match=name):
+                call()
+        """,
+        tmp_path / "m.onnx",
+        with_torch=True,
+    )
+
+
+def test_spconv_and_openpcdets_layout(tmp_path):
+    """The package here only has OpenPCDet's names, with bodies that would fail."""
+    folder = tmp_path / "pcdet/ops/pointnet2/pointnet2_stack"
+    folder.mkdir(parents=True)
+    classes = {
+        "BallQuery": "ball_query",
+        "ThreeNN": "three_nn",
+        "StackFarthestPointSampling": "sample",
+    }
+    lines = [
+        f"class {name}(torch.autograd.Function): pass\n{alias} = {name}.apply"
+        for name, alias in classes.items()
+    ]
+    header = "import torch\nfrom . import pointnet2_stack_cuda as extension"
+    (folder / "pointnet2_utils.py").write_text("\n".join([header, *lines]))
+    python(
+        """
+        import importlib.util, sys, pytest, torch, onnx_bev.torch
+        importlib.util.find_spec = lambda name, find=importlib.util.find_spec: name != "spconv" and find(name) or None
+        onnx_bev.torch.stand_in()
+        import spconv.pytorch as spconv
+        from spconv.pytorch.conv import SparseConvolution
+        from spconv.utils import VoxelGenerator
+        assert spconv is onnx_bev.torch.spconv and issubclass(spconv.SubMConv3d, SparseConvolution)
+        assert VoxelGenerator([1] * 3, [0, 0, 0, 4, 4, 4], 2).generate([[1.5, 0, 0]])[1].tolist() == [[0, 0, 1]]
+
+        from pcdet.ops.pointnet2.pointnet2_stack import pointnet2_utils as stack
+        xyz, counts = torch.tensor([[x, 0.0, 0] for x in (0, 1, 5, 0, 2, 9)]), torch.tensor([3, 3])
+        centres, ones = torch.tensor([[1.0, 0, 0], [7, 0, 0]]), torch.tensor([1, 1])
+        idx, empty = stack.ball_query(0.5, 2, xyz, counts, centres, ones)
+        assert (idx.tolist(), empty.tolist()) == ([[1, 1], [0, 0]], [False, True])
+        assert stack.ThreeNN.apply(centres, ones, xyz, counts)[1].tolist() == [[1, 0, 2], [5, 4, 3]]
+        assert stack.sample(xyz, counts, 2).tolist() == [0, 2, 3, 5]
+        with pytest.raises(onnx_bev.Error, match="vector_pool_wrapper"):
+            stack.extension.vector_pool_wrapper()
+        """,
+        cwd=tmp_path,
+        with_torch=True,
+    )
