@@ -78,7 +78,9 @@ def test_name_is_still_offered(line):
         assert list(breaks(parse_signature(signature), inspect.signature(item))) == []
 
 
-@pytest.mark.parametrize("module_name", ["onnx_bev", *(f"onnx_bev.{name}" for name in MODULES)])
+@pytest.mark.parametrize(
+    "module_name", ["onnx_bev", *(f"onnx_bev.{name}" for name in (*MODULES, "torch.spconv"))]
+)
 def test_every_public_name_is_recorded(module_name):
     if module_name.startswith("onnx_bev.torch"):
         pytest.importorskip("torch")

@@ -24,9 +24,9 @@ def _sort_by_digit(
     for digit in range(mask + 1):
         places[digit], total = total, total + places[digit]
     for i in range(len(keys)):
-        digit = np.uint64(keys[i] >> shift & mask)
-        place = places[digit]
-        places[digit] = place + one
+        bucket = np.uint64(keys[i] >> shift & mask)
+        place = places[bucket]
+        places[bucket] = place + one
         new_keys[place] = keys[i]
         if rows is not None and new_rows is not None:
             new_rows[place] = rows[i]

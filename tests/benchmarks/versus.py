@@ -288,7 +288,7 @@ def knn():
 
     for name, centres in (
         ("all points", points),
-        ("4,096 centres", workloads.keypoints("nuScenes")),
+        ("4,096 centres", workloads.keypoints("nuScenes")[1]),
     ):
         for k in (3, 16):
             peers_by_name = {
