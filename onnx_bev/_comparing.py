@@ -37,6 +37,8 @@ class Verdict(NamedTuple):
     agrees: bool
     text: str
     """The largest error and where it is, or why there is none to give."""
+    share_wrong: float = 1.0
+    """The share of the elements that are past the tolerance."""
 
 
 def compare(actual: Any, expected: Array, tolerance: Tolerance = Tolerance()) -> Verdict:  # noqa: B008
@@ -47,18 +49,20 @@ def compare(actual: Any, expected: Array, tolerance: Tolerance = Tolerance()) ->
         return Verdict(False, f"its shape is {show(actual.shape)}, expected {show(expected.shape)}")
     if actual.dtype.kind not in "biuf" or expected.dtype.kind not in "biuf":
         same = actual.astype(str).tolist() == expected.astype(str).tolist()
-        return Verdict(same, "the same" if same else "its values differ")
+        return Verdict(True, "the same", 0.0) if same else Verdict(False, "its values differ")
 
     errors = _errors(actual, expected)
     excess = errors - tolerance.limits(actual, expected)
     text = f"largest error {errors.max(initial=0):.3g}"
-    if not (excess > 0).any():
-        return Verdict(True, text)
+    wrong = int((excess > 0).sum())
+    if not wrong:
+        return Verdict(True, text, 0.0)
     worst = np.unravel_index(excess.argmax(), excess.shape)
     return Verdict(
         False,
-        f"{text}; {(excess > 0).sum()} of {excess.size} elements are past the tolerance, "
+        f"{text}; {wrong} of {excess.size} elements are past the tolerance, "
         f"such as {actual[worst]!s} at {show(worst)}, expected {expected[worst]!s}",
+        wrong / excess.size,
     )
 
 

@@ -63,6 +63,34 @@ def test_a_wrong_file_is_not_written(function, message, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]
 
 
+def test_a_mask_and_a_traced_window_export_under_tracing(tmp_path):
+    def pool_groups(points):
+        groups = points[:, :, None] * torch.arange(1.0, 4)
+        groups[points[:, 0] > 0.5] = 0
+        groups = groups[points[:, 1] < 2][None]
+        return torch.nn.functional.max_pool2d(groups, kernel_size=[1, groups.size(3)])
+
+    network = Network(pool_groups)
+    bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    points = np.float32([[1, 1, 1], [0, 1, -1], [0, 0, 1]])
+    (pooled,) = onnx_bev.InferenceSession(tmp_path / "m.onnx").run(None, {"points": points})
+    assert pooled[0, :, :, 0].tolist() == [[0, 0, 0], [0, 3, -1], [0, 0, 3]]
+
+
+def test_a_failed_trace_prints_no_graph(tmp_path, capfd):
+    with pytest.raises(onnx_bev.Error, match="tracing exporter, the export fails"):
+        bev.export(Network(torch.special.i0), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_few_wrong_elements_are_put_down_to_a_tie(tmp_path):
+    def one_differs_when_traced(points):
+        return points.sum() + torch.eye(1, 20000) * (100 * torch.jit.is_tracing())
+
+    with pytest.raises(onnx_bev.Error, match="1 of 20000 elements.*near tie"):
+        bev.export(Network(one_differs_when_traced), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+
+
 def test_dicts_and_one_example(tmp_path):
     network = Network(lambda batch: {"sum": batch["a"] * batch["scale"] + batch["b"], "name": None})
     network.dropout = torch.nn.Identity()

@@ -49,6 +49,10 @@ def test_the_real_mmcv_lite(tmp_path):
         assert nodes == {"FurthestPointSampling", "StackBallQuery", "StackGroupPoints", "StackKnn",
                          "MultiScaleDeformableAttn", "Voxelization"}, nodes
         assert ops.nms_bev(torch.tensor([[0, 0, 1, 1, 0.0]] * 2), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
+        boxes = torch.tensor([[[0, 0, 0, 4, 1, 2, torch.pi / 4], [1, 1, 1, 1, 1, 1, 0]]])
+        points = torch.tensor([[[1, 1, 1.5], [1, -1, 1], [0, 0, -0.5], [1.4, 0.6, 1.5]]])
+        assert ops.points_in_boxes_all(points, boxes).tolist() == [[[1, 1], [0, 0], [0, 0], [0, 1]]]
+        assert ops.points_in_boxes_part(points, boxes).tolist() == [[0, -1, -1, 1]]
 
         xyz = torch.rand(1, 9, 3)
         for name, call in {

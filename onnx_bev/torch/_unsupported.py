@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from torch import nn
@@ -15,9 +16,13 @@ class Unsupported(Error, NotImplementedError):
         super().__init__(f"{what} is not supported by onnx_bev")
 
 
-@functools.cache
-def unsupported_class(name: str) -> type[nn.Module]:
+def unsupported_function(name: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported(name)
 
-    return type(name.rpartition(".")[2], (nn.Module,), {"__init__": refuse})
+    return refuse
+
+
+@functools.cache
+def unsupported_class(name: str) -> type[nn.Module]:
+    return type(name.rpartition(".")[2], (nn.Module,), {"__init__": unsupported_function(name)})

@@ -9,9 +9,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
+
+from onnx_bev.torch._exporting.mending import Mending
 
 
 @contextlib.contextmanager
@@ -24,6 +27,8 @@ def quietly() -> Iterator[None]:
             contextlib.redirect_stdout(io.StringIO()),
             contextlib.redirect_stderr(io.StringIO()),
             warnings.catch_warnings(),
+            # When it fails, the tracing exporter prints its whole graph through this, from C++.
+            mock.patch.object(torch._C, "_jit_onnx_log"),
         ):
             warnings.simplefilter("ignore")
             yield
@@ -76,4 +81,5 @@ def with_tracing_exporter(
         by_name[name] = {axis: f"{name}_{axis}" for axis in range(result.dim())}
     options = {"dynamic_axes": by_name, **options}
     options.pop("dynamic_shapes", None)
-    torch.onnx.export(model, inputs, str(path), dynamo=False, **options)
+    with Mending():
+        torch.onnx.export(model, inputs, str(path), dynamo=False, **options)

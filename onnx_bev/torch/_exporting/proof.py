@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ _EXPORTERS = {
 }
 _SLACK = 5
 """A whole network gathers more rounding than one operator, for which the tolerances are made."""
+_FEW = 1e-4
+"""A baked-in value or a wrong operation spoils a larger share of an output than this."""
 
 
 class _Failure(Exception):
@@ -88,6 +91,11 @@ class _Proof:
                 )
             elif np.isfinite(expected[slot]).all() and not np.isfinite(result).all():
                 cause = "Likely cause: an epsilon was optimised away, or a division met a zero."
+            elif verdict.share_wrong < _FEW:
+                cause = (
+                    "Likely cause, as so few differ: rounding decided a near tie in an argmax, a "
+                    "sort or a floor. Export the outputs before that step."
+                )
             else:
                 cause = self._likely_cause(number)
             raise _Failure(f"on example {number}, output {name!r} differs: {verdict.text}. {cause}")
@@ -112,10 +120,9 @@ def _failing(what: str, cause: str = "") -> Iterator[None]:
         root: BaseException = error
         while root.__cause__ is not None:
             root = root.__cause__
-        first_line = str(root).strip().partition("\n")[0]
-        raise _Failure(
-            f"{what}: {type(root).__name__}: {first_line:.400} {cause}".strip()
-        ) from error
+        first_paragraph = str(root).strip().partition("\n\n")[0]
+        reason = textwrap.shorten(first_paragraph, 500)
+        raise _Failure(f"{what}: {type(root).__name__}: {reason} {cause}".strip()) from error
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from onnx_bev.torch._standing_in import mmcv, pcdet
 from onnx_bev.torch._standing_in.spconv import replace_spconv
-from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch._unsupported import unsupported_function
 
 _EXTENSIONS: dict[str, Mapping[str, Any]] = {**mmcv.EXTENSIONS, **pcdet.EXTENSIONS}
 _REPLACEMENTS: dict[str, Any] = {**mmcv.REPLACEMENTS, **pcdet.REPLACEMENTS}
@@ -41,11 +41,7 @@ class _ExtensionLoader(importlib.abc.Loader):
         def lacking(name: str) -> Callable[..., NoReturn]:
             if name.startswith("__"):
                 raise AttributeError(name)
-
-            def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-                raise Unsupported(f"{module.__name__}.{name}")
-
-            return refuse
+            return unsupported_function(f"{module.__name__}.{name}")
 
         vars(module).update(_EXTENSIONS[module.__name__], __getattr__=lacking)
 

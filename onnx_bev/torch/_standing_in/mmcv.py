@@ -51,6 +51,22 @@ def _hard_voxelize_forward(
     voxel_num.fill_(len(results[0]))
 
 
+def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
+    """`[B, points, boxes]`, 1 where a point is inside. A box's z is that of its bottom here."""
+    x, y, z = (points[:, :, None] - boxes[:, None, :, :3]).unbind(3)
+    length, width, height, yaw = boxes[:, None, :, 3:7].unbind(3)
+    along, across = x * yaw.cos() + y * yaw.sin(), y * yaw.cos() - x * yaw.sin()
+    is_above_footprint = (along.abs() < length / 2) & (across.abs() < width / 2)
+    return (is_above_footprint & (z >= 0) & (z <= height)).int()
+
+
+def _points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
+    """`[B, points]`: the first box that holds each point, or -1."""
+    inside = _points_in_boxes_all(points, boxes)
+    # `argmax` finds the first of equal values, so a column in front wins where no box does.
+    return torch.nn.functional.pad(inside, (1, 0)).argmax(2).int() - 1
+
+
 EXTENSIONS = {"mmcv._ext": {"hard_voxelize_forward": _hard_voxelize_forward}}
 
 REPLACEMENTS = {
@@ -65,6 +81,10 @@ REPLACEMENTS = {
         "multi_scale_deformable_attn_pytorch": _attention_on_the_cpu,
     },
     "mmcv.ops.nms": {"nms_rotated": _nms.nms_rotated},
+    "mmcv.ops.points_in_boxes": {
+        "points_in_boxes_all": _points_in_boxes_all,
+        "points_in_boxes_part": _points_in_boxes_part,
+    },
     "mmcv.ops.three_interpolate": {"ThreeInterpolate": _neighbours.three_interpolate},
     "mmcv.ops.three_nn": {"ThreeNN": _neighbours.three_nn},
     "mmcv.ops.voxelize": {"_Voxelization": _voxelization},

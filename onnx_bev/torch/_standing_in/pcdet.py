@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
+from onnx_bev.torch._unsupported import unsupported_function
 
 
 def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
@@ -59,6 +60,11 @@ def _nms_gpu(
     return order[_nms.nms3d(boxes[order], scores[order], thresh)], None
 
 
+def _lacking(*names: str) -> dict[str, Any]:
+    """For functions that ask for a GPU before they reach the extension, which would refuse them."""
+    return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
+
+
 EXTENSIONS: dict[str, dict[str, Any]] = {
     f"pcdet.ops.{name}": {}
     for name in (
@@ -74,7 +80,12 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
-    "pcdet.ops.iou3d_nms.iou3d_nms_utils": {"nms_gpu": _nms_gpu},
+    "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
+        "nms_gpu": _nms_gpu,
+        **_lacking("boxes_iou_bev", "boxes_iou3d_gpu"),
+        **_lacking("boxes_aligned_iou3d_gpu", "paired_boxes_iou3d_gpu"),
+    },
+    "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _lacking("VoxelQuery"),
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {
         "BallQuery": _batched_ball_query,
         "FarthestPointSampling": _points.furthest_point_sample,
