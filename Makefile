@@ -16,8 +16,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-docs: $(VENV)/.base
+docs: $(VENV)/.dev
 	$(BIN)/python -m onnx_bev._cli.manual
+	$(BIN)/python docs/build_api.py
 	$(BIN)/python models/build_demo_models.py
 	$(BIN)/onnx-bev demo -o docs/demo.png
 

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from models import exporting
 from models.exporting import conv
-from onnx_bev._cli.demo import scenes, street
+from onnx_bev import streets
+from onnx_bev._cli.demo import scenes
 from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.torch import bev_pool_v3
 
@@ -47,7 +48,7 @@ class BEVDet(nn.Module):
         return self.heatmap(encoded).sigmoid(), self.regression(encoded)
 
 
-def build(scene: scenes.Scene) -> tuple[BEVDet, Tensor]:
+def build(scene: streets.Scene) -> tuple[BEVDet, Tensor]:
     """The network for a scene's cameras, and the scene's images as its input."""
     images, scales, tops = scenes.network_images(scene, HEIGHT, WIDTH)
     ranks = camera_ranks(
@@ -72,8 +73,10 @@ def export(network: BEVDet, images: Tensor, path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="the images are saved beside it, as .npy")
-    parser.add_argument("--scene", type=Path, help="default: the demo's generated street")
+    parser.add_argument("--scene", type=Path, help="default: a generated street")
     arguments = parser.parse_args()
-    network, images = build(scenes.read(arguments.scene) if arguments.scene else street.generate())
+    network, images = build(
+        scenes.read(arguments.scene) if arguments.scene else streets.generate(1)
+    )
     export(network, images, arguments.out)
     np.save(arguments.out.with_suffix(".npy"), images.numpy())

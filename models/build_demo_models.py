@@ -1,4 +1,4 @@
-"""Write the demo's three models here. Their source is onnx_bev/_cli/demo/models.py."""
+"""Write the demo's untrained models here. Their source is onnx_bev/_cli/demo/models.py."""
 
 from pathlib import Path
 

@@ -13,7 +13,7 @@ from onnx_bev._ops.registry import OPERATORS as _OPERATORS
 from onnx_bev._ops.registry import OPSET
 
 if TYPE_CHECKING:
-    from onnx_bev import functional, geometry, reference, tiling
+    from onnx_bev import functional, geometry, reference, streets, tiling
     from onnx_bev._passes.check import check_model, infer_shapes
     from onnx_bev._passes.convert import convert
     from onnx_bev._passes.fixing import fix_inputs
@@ -38,6 +38,7 @@ __all__ = [
     "infer_shapes",
     "lower",
     "reference",
+    "streets",
     "tiling",
     "to_float16",
 ]

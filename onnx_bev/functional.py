@@ -518,13 +518,13 @@ def stack_knn(
     Args:
         xyz: The points as `[3, N]`.
         center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each item of the batch.
-        center_xyz_batch_cnt: `[B]`, the centres in each item.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
         k: The points to find.
 
     Returns:
-        Indices within the item and squared distances, both `[M, k]`, the nearest first. Places left
-        over hold 0 and infinity, and a row with no neighbour starts with -1.
+        Indices within the frame and squared distances, both `[M, k]`, the nearest first. Places
+        left over hold 0 and infinity, and a row with no neighbour starts with -1.
 
     Raises:
         InputError: A shape is wrong, or the counts do not add up.

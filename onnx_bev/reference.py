@@ -1,7 +1,6 @@
 """Plain NumPy implementations of the operators, for onnx's ReferenceEvaluator.
 
-    ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS)
-
+Use them as `ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS)`.
 They check their inputs as the kernels do, share no arithmetic with them, and are slow.
 """
 

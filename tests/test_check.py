@@ -54,7 +54,7 @@ def test_every_problem_is_listed_with_its_node():
     for node, cause in [
         ("type", "'ranks_bev' is int64, expected int32"),
         ("rank", "'ranks_bev' has shape [P, 1], expected [P]"),
-        ("size", "xyz is planar"),
+        ("size", "each point is a column"),
         ("attributes", "unknown attribute 'sample_nun' (did you mean 'sample_num'?)"),
         ("attributes", "'max_radius' is -1.0, expected a finite float > 0"),
         ("attributes", "attribute 'sample_num' is missing"),
@@ -149,7 +149,7 @@ def test_stock_checker_refuses_bad_nodes():
     model.graph.output[0].CopyFrom(
         helper.make_tensor_value_info("idx", TensorProto.INT32, [None, None])
     )
-    with pytest.raises(onnx.shape_inference.InferenceError, match="xyz is planar"):
+    with pytest.raises(onnx.shape_inference.InferenceError, match="each point is a column"):
         onnx.checker.check_model(model, full_check=True)
 
 

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import onnx_bev
-from onnx_bev._cli.demo import models, pipeline, scenes, street
+from onnx_bev import streets
+from onnx_bev._cli.demo import models, pipeline, scenes
 from onnx_bev._cli.main import main
 from tests import test_fix_inputs
 from tests.support import (
@@ -209,23 +210,26 @@ def cell_of(box):
     return y, x
 
 
-def test_the_demos_three_results_line_up():
-    scene = street.generate()
+def test_the_demos_results_line_up():
+    scene = streets.generate(1)
     results = pipeline.run(scene, print)
     for box, label, ball in zip(scene.boxes, scene.labels, results["neighbours"], strict=True):
-        assert results["heatmap"][label][cell_of(box)] == 1
+        assert label < 0 or results["heatmap"][label][cell_of(box)] == 1
         assert (
             ball[0] == -1
             or np.linalg.norm(scene.points[ball] - box[:3], axis=1).max() < models.RADIUS
         )
     assert (results["neighbours"][:, 0] >= 0).sum() >= 10
-    y, x = cell_of(scene.boxes[1])  # the blue car, ahead and to the left
-    red, _, blue = results["mean_colour"][0, 0, y - 8 : y, x - 2 : x + 3].mean(axis=(0, 1))
-    assert blue > 3 * red > 0
+    cones = scene.boxes[scene.labels == streets.CLASSES.index("traffic cone")]
+    y, x = cell_of(min(cones, key=lambda box: np.hypot(*box[:2])))
+    red, _, blue = results["mean_colour"][0, 0, y - 1 : y + 2, x - 1 : x + 2].mean(axis=(0, 1))
+    assert red > 1.5 * blue > 0
+    distances = np.linalg.norm(scene.boxes[:, None, :2] - results["boxes"][:, :2], axis=2)
+    assert (distances.min(axis=1) < 1).mean() > 0.8
 
 
 def test_demo_from_a_scene_file(capsys):
-    generated = street.generate()
+    generated = streets.generate(1)
     generated.images[0].convert("P").save("front.png")
     generated.points.tofile("points.bin")
     camera = {
@@ -238,7 +242,7 @@ def test_demo_from_a_scene_file(capsys):
     Path("scene.json").write_text(json.dumps(scene, indent=1), "utf-8-sig", newline="\r\n")
     np.testing.assert_allclose(scenes.read(Path()).cam2lidar, generated.cam2lidar[:1], atol=1e-9)
     succeeds("demo", "--scene", "scene.json")
-    assert Image.open("demo.png").size == (1568, 652)
+    assert Image.open("demo.png").size == (1048, 1162)
     Path("scene.json").write_text(json.dumps({**scene, "boxes": [{"label": 0, "box": [1, 2]}]}))
     assert main(["demo", "--scene", "scene.json"]) == 1
     assert "'box' is [1, 2], expected 7" in capsys.readouterr().err

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from onnx_bev._cli.main import main
 from onnx_bev._comparing import Tolerance, compare
@@ -123,3 +124,48 @@ def test_a_pcd_that_is_cut_short_or_lacks_a_field(capsys):
     assert (run("xyz.pcd"), run("cut.pcd")) == (1, 1)
     errors = capsys.readouterr().err
     assert "but 4 are needed" in errors and "its header says 5" in errors
+
+
+DETECTOR = """g (float[N, 4] points, float scale, float[1, n, 9] given, int64[n] classes)
+    => (float[1, n, 9] boxes, int64[n] labels, float[N, 8] features) {
+        boxes = Identity(given)  labels = Identity(classes)
+        features = Concat <axis = 1> (points, points)
+    }"""
+
+
+def save_detector(rows, text=DETECTOR):
+    onnx.save(parse(text), "m.onnx")
+    np.savez("boxes.npz", given=np.reshape(rows, (1, -1, 9)), classes=np.arange(len(rows)))
+
+
+def test_a_picture_shows_boxes_where_they_are():
+    corners = np.float32([[0, -50, 0, 0], [100, 50, 0, 0]]).repeat(9, axis=0)
+    corners.tofile("one.bin")
+    along_x, along_y = [75, 25, 0, 30, 4, 1, 0, 0, 0], [25, -25, 0, 30, 4, 1, np.pi / 2, 0, 0]
+    save_detector([along_x, along_y, [np.nan] * 9, [1e30] * 9])
+    assert run("points=one.bin boxes.npz --picture out.png") == 0
+    pixels = np.asarray(Image.open("out.png"))
+
+    def at(x, y):  # the view is 110 m wide, around the middle of the points
+        return pixels[round(512 - y * 1024 / 110), round(512 + (x - 50) * 1024 / 110)]
+
+    assert at(87, 25).argmax() == 0 and at(25, -37).argmax() == 1
+    assert at(87, 25).any() and not at(75, 37).any() and not at(37, -25).any()
+
+
+def test_pictures_of_a_folder_and_of_nothing():
+    Path("sweeps").mkdir()
+    POINTS.tofile("sweeps/a.bin")
+    POINTS[:0].tofile("sweeps/b.bin")
+    save_detector([])
+    assert run("points=sweeps boxes.npz --picture pictures") == 0
+    assert sorted(path.name for path in Path("pictures").iterdir()) == ["a.png", "b.png"]
+
+
+def test_a_picture_needs_one_output_of_boxes(capsys):
+    assert run("one.bin --picture out.png") == 1
+    assert "output with boxes" in capsys.readouterr().err
+    save_detector([], DETECTOR.replace("boxes", "result"))
+    assert run("points=one.bin boxes.npz --picture out.png") == 1
+    assert "it found 'result' and 'features'" in capsys.readouterr().err
+    assert not Path("out.png").exists()

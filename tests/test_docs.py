@@ -1,4 +1,4 @@
-"""The docs' code runs, their links lead somewhere, and the generated page is fresh."""
+"""The docs' code runs, their links lead somewhere, and the generated pages are fresh."""
 
 import re
 import shutil
@@ -55,3 +55,10 @@ def test_the_operator_reference_is_fresh():
 def test_the_table_of_foreign_nodes_is_fresh():
     text = (ROOT / "docs/importing.md").read_text("utf-8")
     assert text == manual.with_foreign_table(text), "run `make docs`"
+
+
+def test_the_api_reference_is_fresh():
+    pytest.importorskip("torch")
+    from docs import build_api
+
+    assert build_api.PAGE.read_text("utf-8") == build_api.page(), "run `make docs`"

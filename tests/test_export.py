@@ -31,8 +31,10 @@ def test_sizes_become_dynamic_and_an_epsilon_stays(dynamo, tmp_path, capfd):
     bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=dynamo, output_names=["weights"])
     assert capfd.readouterr() == ("", "") and network.training
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+    assert dynamo is False or b"test_export.py" not in (tmp_path / "m.onnx").read_bytes()
     onnx_bev.check_model(tmp_path / "m.onnx")
     session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+    assert session.get_inputs()[0].shape == ["points_0", 3]
     (weights,) = session.run(["weights"], {"points": np.ones((20, 3), "f4")})
     np.testing.assert_allclose(weights, [1e8] * 20, rtol=1e-6)
 
@@ -77,18 +79,32 @@ def test_a_mask_and_a_traced_window_export_under_tracing(tmp_path):
     assert pooled[0, :, :, 0].tolist() == [[0, 0, 0], [0, 3, -1], [0, 0, 3]]
 
 
+def test_rows_padded_by_their_length_export_under_tracing(tmp_path):
+    def padded(points):
+        kept, buffer = points[points[:, 0] < 2], points.new_zeros(1, 10, 3)
+        buffer[0, : len(kept), :] = kept + 1
+        return buffer
+
+    bev.export(Network(padded), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+    assert session.run(None, {"points": np.zeros((7, 3), "f4")})[0].sum() == 21
+
+
 def test_a_failed_trace_prints_no_graph(tmp_path, capfd):
     with pytest.raises(onnx_bev.Error, match="tracing exporter, the export fails"):
         bev.export(Network(torch.special.i0), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_few_wrong_elements_are_put_down_to_a_tie(tmp_path):
-    def one_differs_when_traced(points):
-        return points.sum() + torch.eye(1, 20000) * (100 * torch.jit.is_tracing())
-
-    with pytest.raises(onnx_bev.Error, match="1 of 20000 elements.*near tie"):
-        bev.export(Network(one_differs_when_traced), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+@pytest.mark.parametrize(
+    ("eager", "traced"),
+    [(torch.zeros(1, 20000), torch.eye(1, 20000)), (torch.eye(2), torch.eye(2).flip(0))],
+    ids=["one of many", "two rows swapped"],
+)
+def test_what_is_put_down_to_a_tie(eager, traced, tmp_path):
+    network = Network(lambda x: x.sum() + (traced if torch.jit.is_tracing() else eager))
+    with pytest.raises(onnx_bev.Error, match="near tie"):
+        bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
 
 
 def test_dicts_and_one_example(tmp_path):

@@ -99,7 +99,8 @@ def test_interrupted_runs_keep_no_inputs():
 def test_the_demo_scales_only_the_rows_that_it_keeps():
     child("""
         from PIL import Image
-        from onnx_bev._cli.demo.scenes import Scene, network_images
+        from onnx_bev._cli.demo.scenes import network_images
+        from onnx_bev.streets import Scene
         images = [Image.new("RGB", size, "white") for size in ((1, 3000), (3000, 1))]
         (thin, flat), _, tops = network_images(Scene(images, *[None] * 5), 256, 704)
         assert thin.size == flat.size == (704, 256) and tops == [704 * 3000 - 256, -255]

@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 import onnx_bev
-from onnx_bev._cli.demo import models, scenes, street
+from onnx_bev import streets
+from onnx_bev._cli.demo import models, scenes
 from onnx_bev._cli.main import main
 from onnx_bev._cli.sweeps import read_bin
 from tests.support import ROOT, SHARED, assert_same, needs_shared, stock
@@ -27,7 +28,7 @@ def test_camera_network(real, tmp_path):
     from models import bevdet
 
     network, images = bevdet.build(
-        scenes.read(SHARED / "data/nuscenes") if real else street.generate()
+        scenes.read(SHARED / "data/nuscenes") if real else streets.generate(1)
     )
     bevdet.export(network, images, tmp_path / "bevdet.onnx")
     expected = [output.numpy() for output in network(images)]
@@ -58,7 +59,7 @@ def test_lidar_network(name, sweep, columns, tmp_path):
         SHARED / "data" / sweep if sweep else tmp_path / "street.bin",
     )
     if not sweep:
-        xyz = street.generate().points[::3]
+        xyz = streets.generate(1).points[::3]
         np.hstack([xyz, np.random.default_rng(0).random((len(xyz), 1), "f4")]).tofile(file)
     module.export(columns, path)
     network, points = module.build(columns), read_bin(file, columns)
@@ -79,7 +80,7 @@ def test_voxel_centerpoint(tmp_path):
 
     voxel_centerpoint.export(5, tmp_path / "network.onnx")
     network, both = voxel_centerpoint.build(5), sessions(tmp_path / "network.onnx")
-    clouds = [street.generate().points[::3]]
+    clouds = [streets.generate(1).points[::3]]
     if SHARED.is_dir():
         files = {"kitti/000008.bin": 4, "nuscenes/lidar.pcd.bin": 5}
         clouds = [read_bin(SHARED / "data" / name, columns) for name, columns in files.items()]

@@ -15,7 +15,7 @@ import onnx_bev
 from onnx_bev._cli.main import _parser
 
 RECORD = (Path(__file__).parent / "released/surface.txt").read_text().splitlines()
-MODULES = ["functional", "geometry", "reference", "tiling", "torch"]
+MODULES = ["functional", "geometry", "reference", "streets", "tiling", "torch"]
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 

@@ -12,6 +12,9 @@ from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error, raise_problems, suggest
 from onnx_bev._ops.registry import operators
 
+_DEMO_STREET = 1
+"""The detector was trained on even seeds, so it has not seen this street."""
+
 logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # the checks report a broken model themselves
 
 
@@ -79,11 +82,12 @@ def ops(name: str | None) -> None:
 
 
 def demo(scene: Path | None, output: Path) -> None:
-    """Build, check and run three models, and draw their results."""
-    from onnx_bev._cli.demo import picture, pipeline, scenes, street
+    """Check and run a trained detector and three small models, and draw their results."""
+    from onnx_bev import streets
+    from onnx_bev._cli.demo import picture, pipeline, scenes
     from onnx_bev._files import staged
 
-    frame = scenes.read(scene) if scene else street.generate()
+    frame = scenes.read(scene) if scene else streets.generate(_DEMO_STREET)
     with staged(output) as path:
         picture.draw(frame, pipeline.run(frame, say)).save(path, "PNG", optimize=True)
     say(f"wrote {output}")

@@ -67,6 +67,12 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
         help="save the outputs; for a folder of sweeps, a folder",
     )
     add(
+        "--picture",
+        type=Path,
+        metavar="FILE.png",
+        help="draw the sweep from above, with the model's boxes; for a folder of sweeps, a folder",
+    )
+    add(
         "--expect",
         type=Path,
         metavar="FILE",

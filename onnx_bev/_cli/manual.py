@@ -22,6 +22,7 @@ _PREAMBLE = f"""\
 <!-- Generated from onnx_bev/_ops/*/spec.py by `make docs`. -->
 
 The domain is `{DOMAIN}`, opset {OPSET}. `onnx-bev ops NAME` prints one section of this page.
+[Terms](terms.md) explains words such as ranks, frame and site.
 
 For every operator:
 

@@ -18,6 +18,7 @@ from onnx_bev._cli import profiling, sweeps
 from onnx_bev._cli.arrays import write_npz
 from onnx_bev._cli.expecting import read_expected
 from onnx_bev._cli.feeding import Feed, Item, session_inputs
+from onnx_bev._cli.picturing import write_picture
 from onnx_bev._cli.printing import printable, say
 from onnx_bev._comparing import Tolerance, compare
 from onnx_bev._errors import Error
@@ -35,6 +36,7 @@ class Request:
     model: Path
     inputs: Sequence[str]
     output: Path | None
+    picture: Path | None
     expect: Path | None
     rtol: float | None
     atol: float | None
@@ -75,6 +77,9 @@ def _run_once(request: Request, session: InferenceSession, feed: Mapping[str, Ar
     if request.output:
         write_npz(request.output, results)
         say(f"wrote {request.output}")
+    if request.picture:
+        write_picture(request.picture, feed, results)
+        say(f"wrote {request.picture}")
     _measure(request, session, feed)
     if wrong:
         raise Error(f"the results differ from {request.expect} in {', '.join(map(repr, wrong))}")
@@ -83,8 +88,9 @@ def _run_once(request: Request, session: InferenceSession, feed: Mapping[str, Ar
 def _run_folder(request: Request, session: InferenceSession, feed: Feed, folder: Item) -> None:
     """One bad sweep does not stop the others."""
     name, files = feed.input_for(folder).name, sweeps.sweeps_in(folder.path)
-    if request.output:
-        _make_folder(request.output, files)
+    destinations = [path for path in (request.output, request.picture) if path]
+    for destination in destinations:
+        _make_folder(destination, files)
     failures, last_feed = 0, None
     for file in tqdm(files, unit="sweep", file=sys.stderr):
         try:
@@ -94,8 +100,8 @@ def _run_folder(request: Request, session: InferenceSession, feed: Feed, folder:
             line, agrees = f"error: {error}", False
         failures += not agrees
         tqdm.write(printable(f"{file.name}: {line}"), file=sys.stdout)
-    if request.output:
-        say(f"wrote the results to {request.output}")
+    for destination in destinations:
+        say(f"wrote the results to {destination}")
     if failures:
         raise Error(f"{failures} of {len(files)} sweeps failed")
     if last_feed is not None:
@@ -126,6 +132,8 @@ def _run_sweep(
     results = _results(session, feed)
     if request.output:
         write_npz(request.output / _result_name(file), results)
+    if request.picture:
+        write_picture(request.picture / f"{file.stem}.png", feed, results)
     lines, wrong = _report(results, expected, request)
     return "; ".join(lines), not wrong
 

@@ -12,17 +12,17 @@ from onnx_bev.torch._points import equal_counts, grouping_operation, unstack
 def stack_knn(
     k: int, xyz: Tensor, center_xyz: Tensor, xyz_batch_cnt: Tensor, center_xyz_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Find each centre's nearest points, in a batch whose items are stacked along the first axis.
+    """Find each centre's nearest points, in a batch whose frames are stacked along the first axis.
 
     Args:
         k: The points to find.
         xyz: The points, `[N, 3]`.
         center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each item.
-        center_xyz_batch_cnt: `[B]`, the centres in each item.
+        xyz_batch_cnt: `[B]`, the points in each frame.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
 
     Returns:
-        int32 indices within the item and float32 squared distances, both `[M, k]`, the nearest
+        int32 indices within the frame and float32 squared distances, both `[M, k]`, the nearest
         first. Places left over hold 0 and infinity, and a row with no neighbour starts with -1.
 
     Raises:

@@ -38,7 +38,7 @@ def ball_query(
 ) -> Tensor:
     """MMCV's `ball_query`: find the first points within a radius of each centre.
 
-    It has two forms. With counts, the items of a batch are stacked along the first axis. Without,
+    It has two forms. With counts, the frames of a batch are stacked along the first axis. Without,
     the points, the centres and the result have a batch axis in front.
 
     Args:
@@ -47,11 +47,11 @@ def ball_query(
         sample_num: The points to find for each centre.
         xyz: The points, `[N, 3]` or `[B, N, 3]`.
         center_xyz: The centres, `[M, 3]` or `[B, M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each item.
-        center_xyz_batch_cnt: `[B]`, the centres in each item.
+        xyz_batch_cnt: `[B]`, the points in each frame.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
 
     Returns:
-        int32 indices within the item, `[M, sample_num]` or `[B, M, sample_num]`. A row is filled
+        int32 indices within the frame, `[M, sample_num]` or `[B, M, sample_num]`. A row is filled
         up with its first hit. An empty ball starts with -1 with counts, and is all zeros without.
 
     Raises:
@@ -108,8 +108,8 @@ def grouping_operation(
     Args:
         features: `[N, C]` with counts, and `[B, C, N]` without.
         indices: `[M, S]` or `[B, M, S]`. A row that starts with -1 gives zeros.
-        features_batch_cnt: `[B]`, the points in each item.
-        indices_batch_cnt: `[B]`, the balls in each item.
+        features_batch_cnt: `[B]`, the points in each frame.
+        indices_batch_cnt: `[B]`, the balls in each frame.
 
     Returns:
         `[M, C, S]` with counts, and `[B, C, M, S]` without.

@@ -32,7 +32,7 @@ def _jobs(times):
     for size in SIZES:
         inputs, attrs = workloads.pooling(size, batch=times)
         yield f"pooling, constant ranks, {size}", "BEVPoolV3", inputs, attrs, RANKS
-        yield f"pooling, ranks fed, {size}", "BEVPoolV3", inputs, attrs, ()
+        yield f"pooling, ranks as inputs, {size}", "BEVPoolV3", inputs, attrs, ()
         grad_out = np.ones(list(attrs.values()), "f4")
         yield f"pooling gradient, {size}", "BEVPoolV3Grad", {"grad_out": grad_out, **inputs}, {}, ()
     points, centres = (workloads.tiled(rows, times) for rows in workloads.keypoints("nuScenes"))
@@ -114,7 +114,7 @@ def ten_times():
 def awkward():
     inputs, attrs = workloads.pooling("BEVDet")
     crowded = {**inputs, "ranks_bev": np.zeros_like(inputs["ranks_bev"])}
-    for kind, constants in (("constant", RANKS), ("fed", ())):
+    for kind, constants in (("constant", RANKS), ("as inputs", ())):
         usual = {"real ranks": ours("BEVPoolV3", inputs, attrs, constants)}
         yield Row(
             f"All ranks in one cell, {kind}", ours("BEVPoolV3", crowded, attrs, constants), usual
@@ -128,7 +128,7 @@ def awkward():
             workloads.ball_inputs(np.vstack([far, points]), np.vstack([far, centres])),
         ),
         (
-            "1,000 tiny batch items",
+            "1,000 tiny frames",
             workloads.ball_inputs(
                 points[:34000], points[:34000].reshape(1000, 34, 3)[:, :4].reshape(-1, 3), 1000
             ),

@@ -66,7 +66,7 @@ def pooling_fed():
             peer = {"ScatterND graph": peers.scatter_graph(inputs, attrs, "ScatterND")}
             check = lambda mine, _, right=right: same_elements(mine, right)  # noqa: E731
             yield Row(
-                f"Pooling, ranks fed, {order}, {size}",
+                f"Pooling, ranks as inputs, {order}, {size}",
                 ours("BEVPoolV3", inputs, attrs),
                 peer,
                 4,
@@ -90,7 +90,7 @@ def pooling_without_depth():
             list(rows.values()),
         )
         yield Row("The same, kernel alone", kernel, peer, check=same_elements)
-        yield Row("The same, only copying `feat` as the bridge does", rows["feat"].copy, peer)
+        yield Row("The same, only a copy of `feat`", rows["feat"].copy, peer)
 
 
 def pooling_gradient():
@@ -264,7 +264,7 @@ def lowered():
     """Here "ours" is the lowered file in stock onnxruntime."""
     inputs, attrs = workloads.pooling("BEVDet")
     peer = {"ScatterElements graph": peers.scatter_graph(inputs, attrs, "ScatterElements")}
-    for kind, constants, target in (("constant ranks", RANKS, 15), ("ranks fed", (), 1)):
+    for kind, constants, target in (("constant ranks", RANKS, 15), ("ranks as inputs", (), 1)):
         session = stock(onnx_bev.lower(model("BEVPoolV3", inputs, attrs, constants)), threads=0)
         mine = runner(
             session, {name: array for name, array in inputs.items() if name not in constants}

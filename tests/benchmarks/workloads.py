@@ -5,14 +5,13 @@ import json
 
 import numpy as np
 
-from onnx_bev import functional, geometry
-from onnx_bev._cli.demo import street
+from onnx_bev import functional, geometry, streets
 from onnx_bev._cli.sweeps import read_bin
 from tests.support import SHARED
 
 REAL = (SHARED / "data").is_dir()
 rng = np.random.default_rng(0)
-_street = functools.cache(street.generate)
+_street = functools.cache(lambda: streets.generate(1))
 _POOLING = {
     "BEVDet": (
         (16, 44),
@@ -32,7 +31,7 @@ _POOLING = {
 def rig():
     """The calibration arguments of `camera_ranks`."""
     if not REAL:
-        return {"cam2img": _street().cam2img, "cam2ego": _street().cam2lidar}
+        return {"cam2img": _street().cam2img, "cam2ego": _street().cam2lidar, "scale": 2}
     cameras = json.loads((SHARED / "data/nuscenes/scene.json").read_bytes())["cameras"]
     return {key: [camera[key] for camera in cameras] for key in ("cam2img", "cam2ego")} | {
         "scale": 0.44,

@@ -1,16 +1,17 @@
-"""The demo's three models, in ONNX's text syntax. They share a grid, so their pictures line up."""
+"""The demo's untrained models, in ONNX's text syntax. They share a grid, so their views line up."""
 
 from __future__ import annotations
 
 import onnx
 
-from onnx_bev._cli.demo.scenes import CLASSES
+from onnx_bev import streets
 from onnx_bev.geometry import Grid
 
 REACH, CELL = 38.4, 0.3
 GRID = Grid(x=(-REACH, REACH, CELL), y=(-REACH, REACH, CELL), z=(-4, 2, 6))
 CELLS = GRID.shape[2]
 RADIUS = 2.0
+CLASSES = len(streets.CLASSES)
 
 _GRAPHS = {
     "camera_bev": f"""

@@ -1,93 +1,83 @@
-"""The demo's picture: the camera images above three views from above."""
+"""The demo's picture: the camera images, and below them four views from above."""
 
 from __future__ import annotations
 
-import colorsys
 from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from onnx_bev._cli.demo.models import CELLS, RADIUS, REACH
-from onnx_bev._cli.demo.scenes import Scene
+from onnx_bev._cli.top_view import INK, TopView, colour
 from onnx_bev._opdef import Array
+from onnx_bev.streets import CLASSES, Scene
 
-_SIDE, _GAP, _TITLE, _STRIP = 2 * CELLS, 8, 30, 94
-_PAPER, _INK = (24, 26, 32), (235, 235, 235)
-
-
-def _pixels(xy: Array) -> Array:
-    return (xy * (1, -1) + REACH) * (_SIDE / (2 * REACH))
+_SIDE, _GAP, _TITLE, _STRIP = 2 * CELLS, 8, 30, 62
+_COLUMNS = 2
+_PAPER = (24, 26, 32)
 
 
-def _colour(number: int) -> Array:
-    return 255 * np.array(colorsys.hsv_to_rgb(number * 0.381 % 1, 0.75, 1))
+def _detections(scene: Scene, boxes: Array, labels: Array) -> TopView:
+    view = TopView(_SIDE, REACH)
+    view.plot(scene.points)
+    view.mark(boxes, labels)
+    names = {CLASSES[label]: colour(label) for label in np.unique(labels).tolist()}
+    view.legend({"true boxes; faint if hidden": INK, **names})
+    return view
 
 
-def _from_grid(colours: Array) -> Image.Image:
-    """The grid's first row has the least y, which belongs at the bottom."""
-    return Image.fromarray(colours[::-1].clip(0, 255).astype(np.uint8)).resize(
-        (_SIDE, _SIDE), Image.Resampling.NEAREST
-    )
-
-
-def _lidar(points: Array, neighbours: Array) -> Image.Image:
-    canvas = np.zeros((_SIDE, _SIDE, 3), np.uint8)
-
-    def plot(chosen: Array, colour: Array | int, size: int) -> None:
-        places = _pixels(chosen[:, :2])
-        column, row = places[((places >= 0) & (places < _SIDE - 1)).all(axis=1)].astype(int).T
-        for down, right in np.ndindex(size, size):
-            canvas[row + down, column + right] = colour
-
-    plot(points, 95, 1)
+def _neighbourhoods(points: Array, neighbours: Array) -> TopView:
+    view = TopView(_SIDE, REACH)
+    view.plot(points)
     for number, ball in enumerate(neighbours):
         if ball[0] >= 0:
-            plot(points[ball], _colour(number), 2)
-    return Image.fromarray(canvas)
+            view.plot(points[ball], colour(number), size=2)
+    return view
 
 
-def _outline(panel: Image.Image, scene: Scene) -> None:
-    pen = ImageDraw.Draw(panel, "RGBA")
-    for x, y, _, dx, dy, _, yaw in scene.boxes[(abs(scene.boxes[:, :6]) < 3 * REACH).all(axis=1)]:
-        corners = (
-            complex(x, y)
-            + np.exp(1j * yaw)
-            * (dx * np.array([1, 1, -1, -1]) + 1j * dy * np.array([1, -1, -1, 1]))
-            / 2
-        )
-        pen.polygon(
-            _pixels(np.column_stack([corners.real, corners.imag])).ravel().tolist(),
-            outline=(*_INK, 170),
-        )
-    pen.polygon(_pixels(np.array([[0, 1.3], [0.8, -1], [-0.8, -1]])).ravel().tolist(), fill=_INK)
+def _grid(colours: Array) -> TopView:
+    view = TopView(_SIDE, REACH)
+    view.fill(colours)
+    return view
+
+
+def _heatmap(planes: Array) -> TopView:
+    palette = np.array([colour(label) for label in range(len(planes))])
+    return _grid(palette[planes.argmax(axis=0)] * np.sqrt(planes.max(axis=0))[..., None])
+
+
+def _paste_cameras(page: Image.Image, scene: Scene) -> None:
+    step = (page.width - _GAP) / len(scene.images)
+    rightward = np.arctan2(scene.cam2lidar[:, 0, 2], scene.cam2lidar[:, 1, 2])
+    for place, camera in enumerate(np.argsort(rightward)):
+        size = (max(1, int(step) - _GAP), _STRIP)
+        thumbnail = ImageOps.fit(scene.images[camera], size, centering=(0.5, 0.8))
+        page.paste(thumbnail, (_GAP + round(place * step), _GAP))
 
 
 def draw(scene: Scene, results: Mapping[str, Array]) -> Image.Image:
-    heatmap = results["heatmap"]
-    palette = np.array([_colour(number) for number in range(len(heatmap))])
     panels = {
-        "BEVPoolV3: camera colours from above": _from_grid(results["mean_colour"][0, 0]),
-        f"StackBallQuery: lidar within {RADIUS:g} m of each box centre": _lidar(
+        "A detector, trained on generated streets: its boxes in colour": _detections(
+            scene, results["boxes"], results["labels"]
+        ),
+        "BEVPoolV3: camera colours from above": _grid(results["mean_colour"][0, 0]),
+        f"StackBallQuery: lidar within {RADIUS:g} m of each box centre": _neighbourhoods(
             scene.points, results["neighbours"]
         ),
-        "Gaussian: CenterPoint heatmap, a colour for each class": _from_grid(
-            palette[heatmap.argmax(axis=0)] * np.sqrt(heatmap.max(axis=0))[..., None]
-        ),
+        "Gaussian: CenterPoint heatmap, a colour for each class": _heatmap(results["heatmap"]),
     }
-    width, top = 3 * (_SIDE + _GAP) + _GAP, _STRIP + _GAP + _TITLE
-    page = Image.new("RGB", (width, top + _SIDE + _GAP), _PAPER)
-    step = (width - _GAP) / len(scene.images)
-    leftward = np.arctan2(scene.cam2lidar[:, 0, 2], scene.cam2lidar[:, 1, 2])
-    for place, camera in enumerate(np.argsort(leftward)):
-        thumbnail = ImageOps.fit(
-            scene.images[camera], (max(1, int(step) - _GAP), _STRIP), centering=(0.5, 0.8)
-        )
-        page.paste(thumbnail, (_GAP + round(place * step), _GAP))
+    width = _COLUMNS * (_SIDE + _GAP) + _GAP
+    height = _STRIP + len(panels) // _COLUMNS * (_TITLE + _SIDE) + 2 * _GAP
+    page = Image.new("RGB", (width, height), _PAPER)
+    _paste_cameras(page, scene)
+
     pen, font = ImageDraw.Draw(page), ImageFont.load_default(16)
-    for place, (title, panel) in enumerate(panels.items()):
-        _outline(panel, scene)
-        left = _GAP + place * (_SIDE + _GAP)
-        page.paste(panel, (left, top))
-        pen.text((left, top - 23), title, _INK, font)
+    for place, (title, view) in enumerate(panels.items()):
+        view.outline(scene.boxes[scene.labels >= 0])
+        view.outline(scene.boxes[scene.labels < 0], opacity=70)
+        view.mark_lidar()
+        row, column = divmod(place, _COLUMNS)
+        left, top = _GAP + column * (_SIDE + _GAP), _GAP + _STRIP + row * (_TITLE + _SIDE)
+        pen.text((left, top + 7), title, INK, font)
+        page.paste(view.image, (left, top + _TITLE))
     return page

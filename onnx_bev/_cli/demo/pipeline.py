@@ -1,4 +1,4 @@
-"""Feeding a scene to the three models."""
+"""Feeding a scene to the demo's models."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from onnx_bev._cli.demo import models
-from onnx_bev._cli.demo.scenes import Scene, network_images
+from onnx_bev._cli.demo import detector, models
+from onnx_bev._cli.demo.scenes import network_cameras
 from onnx_bev._opdef import Array
 from onnx_bev._passes.check import check_model
 from onnx_bev._runtime.session import InferenceSession
-from onnx_bev.geometry import camera_ranks
+from onnx_bev.streets import Scene
 
 _HEIGHT, _WIDTH, _STRIDE = 256, 704, 4
 _DEPTHS = np.arange(2, 50, models.CELL)
@@ -63,48 +63,49 @@ def _depths_down_a_column(v: Array, depth: Array, heights: Array) -> tuple[Array
 
 def _camera_feed(scene: Scene) -> dict[str, Array]:
     rows, columns = _HEIGHT // _STRIDE, _WIDTH // _STRIDE
-    images, scales, tops = network_images(scene, _HEIGHT, _WIDTH)
-    ranks = camera_ranks(
-        scene.cam2img,
-        scene.cam2lidar,
-        input_size=(_HEIGHT, _WIDTH),
-        feature_size=(rows, columns),
-        depths=_DEPTHS,
-        grid=models.GRID,
-        scale=scales,
-        crop=[(0, top) for top in tops],
+    images, intrinsics, ranks = network_cameras(
+        scene, (_HEIGHT, _WIDTH), (rows, columns), _DEPTHS, models.GRID
     )
     points = scene.points[np.isfinite(scene.points).all(axis=1)]
-    colours, depths = [], []
-    for image, cam2img, pose, scale, top in zip(
-        images, scene.cam2img, scene.cam2lidar, scales, tops, strict=True
-    ):
-        colours.append(np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32))
-        to_input = np.array([[scale, 0, 0], [0, scale, -top], [0, 0, 1]])
-        depths.append(_depth_weights(points, to_input @ cam2img @ np.linalg.inv(pose)[:3]))
-    return {"depth": np.stack(depths), "colours": np.stack(colours), **ranks._asdict()}
+    projections = intrinsics @ np.linalg.inv(scene.cam2lidar)[:, :3]
+    depths = [_depth_weights(points, projection) for projection in projections]
+    colours = [image.resize((columns, rows), Image.Resampling.BOX) for image in images]
+    return {"depth": np.stack(depths), "colours": np.array(colours, np.float32), **ranks._asdict()}
+
+
+def _timed(session: InferenceSession, feed: dict[str, Array]) -> tuple[dict[str, Array], float]:
+    """The outputs by name, and the milliseconds that a run takes."""
+    times = []
+    for _ in range(5):  # the first run compiles the kernels, or loads them from the cache
+        start = time.perf_counter()
+        outputs = session.run(None, feed)
+        times.append(time.perf_counter() - start)
+    names = [meta.name for meta in session.get_outputs()]
+    return dict(zip(names, outputs, strict=True)), 1000 * float(np.median(times))
 
 
 def run(scene: Scene, report: Callable[[str], None]) -> dict[str, Array]:
-    """Return each model's first output, by its name."""
-    feeds = {
-        "camera_bev": _camera_feed(scene),
-        "lidar_neighbourhoods": {"points": scene.points, "centres": scene.boxes[:, :3]},
-        "centerpoint_targets": {"boxes": scene.boxes, "labels": scene.labels},
+    """Return the outputs of all the models, by name."""
+    camera_feed = _camera_feed(scene)
+    cameras, points = f"{len(scene.images)} cameras", f"{len(scene.points):,} points"
+    jobs = {
+        "camera_bev": (camera_feed, f"{len(camera_feed['ranks_bev']):,} samples from {cameras}"),
+        "lidar_neighbourhoods": (
+            {"points": scene.points, "centres": scene.boxes[:, :3]},
+            f"{len(scene.boxes)} centres in {points}",
+        ),
+        "centerpoint_targets": (
+            {"boxes": scene.boxes, "labels": scene.labels},
+            f"{len(scene.boxes)} boxes",
+        ),
+        "street_detector": (detector.feed(scene), f"{cameras} and {points}"),
     }
-    sizes = (
-        f"{len(feeds['camera_bev']['ranks_bev']):,} ranks from {len(scene.images)} cameras",
-        f"{len(scene.boxes)} centres in {len(scene.points):,} points",
-        f"{len(scene.boxes)} boxes",
-    )
-    results = {}
-    for (name, model), size in zip(models.build().items(), sizes, strict=True):
+    results: dict[str, Array] = {}
+    for name, model in (models.build() | {"street_detector": detector.model()}).items():
+        feed, size = jobs[name]
         check_model(model)
-        session = InferenceSession(model)
-        times = []
-        for _ in range(5):  # the first run compiles the kernels, or loads them from the cache
-            start = time.perf_counter()
-            results[session.get_outputs()[0].name] = session.run(None, feeds[name])[0]
-            times.append(time.perf_counter() - start)
-        report(f"{name:22} valid; {size}; {1000 * np.median(times):.2f} ms a run")
+        outputs, milliseconds = _timed(InferenceSession(model), feed)
+        results |= outputs
+        report(f"{name:22} valid; {size}; {milliseconds:.2f} ms a run")
+    report(detector.verdict(scene, results["boxes"], results["labels"]))
     return results

@@ -1,10 +1,9 @@
-"""A frame of sensor data, and reading one from a scene.json."""
+"""Reading a scene.json, and fitting a scene's cameras to a network."""
 
 from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,8 @@ from PIL import Image
 from onnx_bev._cli.sweeps import read_bin
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
-
-CLASSES = 10
-
-
-@dataclass
-class Scene:
-    """Everything is in the lidar's frame: x to the right, y ahead, z up."""
-
-    images: list[Image.Image]
-    cam2img: Array
-    cam2lidar: Array
-    points: Array
-    """`[N, 3]`."""
-    boxes: Array
-    """`[n, 7]`: the centre, the sizes and the yaw."""
-    labels: Array
-    """From 0; -1 means "ignore"."""
+from onnx_bev.geometry import Grid, Ranks, camera_ranks
+from onnx_bev.streets import CLASSES, Scene
 
 
 def network_images(
@@ -52,6 +36,27 @@ def network_images(
         scales.append(scale)
         tops.append(top)
     return images, scales, tops
+
+
+def network_cameras(
+    scene: Scene, size: tuple[int, int], feature_size: tuple[int, int], depths: Array, grid: Grid
+) -> tuple[list[Image.Image], Array, Ranks]:
+    """The images at a network's input size, their intrinsics at that size, and their ranks."""
+    images, scales, tops = network_images(scene, *size)
+    resizings = [
+        [[scale, 0, 0], [0, scale, -top], [0, 0, 1]]
+        for scale, top in zip(scales, tops, strict=True)
+    ]
+    intrinsics = np.array(resizings) @ scene.cam2img
+    ranks = camera_ranks(
+        intrinsics,
+        scene.cam2lidar,
+        input_size=size,
+        feature_size=feature_size,
+        depths=depths,
+        grid=grid,
+    )
+    return images, intrinsics, ranks
 
 
 def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
@@ -76,8 +81,8 @@ def read(path: Path) -> Scene:
         labels = _numbers(boxes, "label")
         if not cameras or columns < 3 or columns % 1:
             raise ValueError("it needs a camera, and a lidar with 3 or more columns")
-        if not np.isin(labels, range(-1, CLASSES)).all():
-            raise ValueError(f"labels must be whole numbers from -1 to {CLASSES - 1}")
+        if not np.isin(labels, range(-1, len(CLASSES))).all():
+            raise ValueError(f"labels must be whole numbers from -1 to {len(CLASSES) - 1}")
         return Scene(
             [Image.open(path.parent / camera["image"]).convert("RGB") for camera in cameras],
             _numbers(cameras, "cam2img", 3, 3),

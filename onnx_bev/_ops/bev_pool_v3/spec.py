@@ -37,6 +37,7 @@ BEV_POOL_V3 = Operator(
     __package__,
     """Sums camera features into a bird's-eye grid.
 
+The ranks are lists of indices, with an entry for each of P points to sum.
 Read `depth` as flat, `feat` as `[-1, c]` and `out` as `[b*d*h*w, c]`, starting from zero. With
 depth, `out[ranks_bev[i]] += depth[ranks_depth[i]] * feat[ranks_feat[i]]`. Without it, all three
 optional inputs are omitted, `feat` has P rows, and `out[ranks_bev[i]] += feat[i]`: BEVFusion's

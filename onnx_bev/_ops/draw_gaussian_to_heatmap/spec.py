@@ -37,7 +37,7 @@ centre, clipped to the map, the plane keeps the greater of its value and
             I32,
             (2, "n"),
             "Cells, as x then y.",
-            hint="centres are planar, so transpose them",
+            hint="each centre is a column, so transpose them",
         ),
         TensorSpec("radius", I32, ("n",), "Radii in cells."),
     ),

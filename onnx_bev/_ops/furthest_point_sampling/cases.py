@@ -20,7 +20,7 @@ CASES = (
     _SMALL.but("beyond_the_starting_distance", point_xyz=[[[0, 2e5, 1e30, 1], [0] * 4, [0] * 4]]),
     _SMALL.but("no_items", point_xyz=np.zeros((0, 3, 4), "f4")),
     _SMALL.but("no_points", "no point to start from", point_xyz=np.zeros((1, 3, 0), "f4")),
-    _SMALL.but("not_planar", "points are planar", point_xyz=np.zeros((1, 4, 3), "f4")),
+    _SMALL.but("transposed", "each point is a column", point_xyz=np.zeros((1, 4, 3), "f4")),
     _SMALL.but("not_finite", "'point_xyz' has inf at [0, 1, 0]", point_xyz=[[[0], [np.inf], [0]]]),
     _SMALL.but(
         "negative_distance",

@@ -24,8 +24,8 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
             "point_xyz",
             FLOATS,
             ("B", 3, "N"),
-            "Points, planar.",
-            hint="points are planar, so transpose them",
+            "Points, one in each column.",
+            hint="each point is a column, so transpose them",
             position=True,
         ),
         TensorSpec(

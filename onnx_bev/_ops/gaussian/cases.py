@@ -57,6 +57,8 @@ CASES = (
     _FINE.but("not_finite_and_huge", gt_boxes=_WILD.astype("f4")),
     _SMALL.but("no_boxes", gt_boxes=np.zeros((7, 0), "f4")),
     _SMALL.but(
-        "not_planar", "K = 2 must be at least 7: boxes are planar", gt_boxes=np.zeros((2, 7), "f4")
+        "transposed",
+        "K = 2 must be at least 7: each box is a column",
+        gt_boxes=np.zeros((2, 7), "f4"),
     ),
 )

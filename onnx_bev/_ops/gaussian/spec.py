@@ -23,7 +23,7 @@ MAP_SIZE = (
 
 
 def _rule(sizes: Sizes) -> None:
-    sizes.at_least("gt_boxes", "K", 7, "boxes are planar, one column each")
+    sizes.at_least("gt_boxes", "K", 7, "each box is a column")
     sizes["n"] = least(sizes["N"], sizes["num_max_objs"])
     sizes["K+1"] = plus(sizes["K"], 1)
     if (product(sizes.fill(("feature_map_size_x", "feature_map_size_y"))) or 0) > MAX_ELEMENTS:
@@ -56,7 +56,7 @@ Only the first `n = min(N, num_max_objs)` boxes count. With `o = gaussian_overla
             "gt_boxes",
             F32,
             ("K", "N"),
-            "Planar: x, y, z, dx, dy, dz, yaw, then extras (K >= 7).",
+            "One box in each column: x, y, z, dx, dy, dz, yaw, then extras (K >= 7).",
             position=True,
         ),
     ),

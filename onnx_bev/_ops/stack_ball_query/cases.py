@@ -45,7 +45,7 @@ CASES = (
         xyz=[[0.12345679, 0.12345677, 1, 1], [0] * 4, [0] * 4],
         max_radius=0.12345678,
     ),
-    _SMALL.but("not_planar", "xyz is planar", xyz=np.zeros((4, 3), "f4")),
+    _SMALL.but("transposed", "each point is a column", xyz=np.zeros((4, 3), "f4")),
     _SMALL.but(
         "counts_too_high",
         "'xyz_batch_cnt' adds up to 5, but there are 4 points",

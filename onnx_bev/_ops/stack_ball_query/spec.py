@@ -8,9 +8,9 @@ STACK_BALL_QUERY = Operator(
     __package__,
     """Finds the first points within a radius of each centre.
 
-The counts split points and centres into B items, which may be empty. Each centre takes the
-first `sample_num` points of its item, in input order, with
-`(dx*dx + dy*dy) + dz*dz < max_radius*max_radius`. Indices are local to the item. The rest of a
+The counts split points and centres into B frames, which may be empty. Each centre takes the
+first `sample_num` points of its frame, in input order, with
+`(dx*dx + dy*dy) + dz*dz < max_radius*max_radius`. Indices are local to the frame. The rest of a
 row repeats its first hit, and a ball with no hit is `[-1, 0, 0, ...]`. NaN and infinite
 coordinates never hit.""",
     inputs=(
@@ -18,8 +18,8 @@ coordinates never hit.""",
             "xyz",
             FLOATS,
             (3, "N"),
-            "Points, planar.",
-            hint="xyz is planar, so transpose [N, 3] points",
+            "Points, one in each column.",
+            hint="each point is a column, so transpose [N, 3] points",
             position=True,
         ),
         TensorSpec(
@@ -27,12 +27,12 @@ coordinates never hit.""",
             FLOATS,
             ("M", 3),
             "Centres.",
-            hint="unlike xyz, centres are not planar",
+            hint="unlike in xyz, each centre is a row",
             position=True,
         ),
-        TensorSpec("xyz_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
+        TensorSpec("xyz_batch_cnt", COUNTS, ("B",), "Points in each frame; they add up to N."),
         TensorSpec(
-            "center_xyz_batch_cnt", COUNTS, ("B",), "Centres in each item; they add up to M."
+            "center_xyz_batch_cnt", COUNTS, ("B",), "Centres in each frame; they add up to M."
         ),
     ),
     outputs=(TensorSpec("idx", I32, ("M", "sample_num"), "The points of each ball."),),

@@ -14,7 +14,7 @@ def _check_indices(
     if not wrong.any():
         return None
     rows = limits[wrong.any(axis=1).argmax(), 0]
-    return f"{first('indices', indices, wrong)}, outside the {rows} rows of its item"
+    return f"{first('indices', indices, wrong)}, outside the {rows} rows of its frame"
 
 
 STACK_GROUP_POINTS = Operator(
@@ -22,14 +22,14 @@ STACK_GROUP_POINTS = Operator(
     __package__,
     """Gathers the features of each ball's points.
 
-`y[m, :, s]` is row `indices[m, s]` of the item that m belongs to. A row of `indices` that
+`y[m, :, s]` is row `indices[m, s]` of the frame that m belongs to. A row of `indices` that
 starts with -1 is an empty ball and gives zeros, so StackBallQuery's output can be used as it
 is.""",
     inputs=(
         TensorSpec("features", FLOATS, ("N", "C"), "One row for each point."),
-        TensorSpec("features_batch_cnt", COUNTS, ("B",), "Points in each item; they add up to N."),
-        TensorSpec("indices", Types("J", COUNTS.dtypes), ("M", "S"), "Rows, local to the item."),
-        TensorSpec("indices_batch_cnt", COUNTS, ("B",), "Balls in each item; they add up to M."),
+        TensorSpec("features_batch_cnt", COUNTS, ("B",), "Points in each frame; they add up to N."),
+        TensorSpec("indices", Types("J", COUNTS.dtypes), ("M", "S"), "Rows, local to the frame."),
+        TensorSpec("indices_batch_cnt", COUNTS, ("B",), "Balls in each frame; they add up to M."),
     ),
     outputs=(TensorSpec("y", FLOATS, ("M", "C", "S"), "The grouped features."),),
     checks=(

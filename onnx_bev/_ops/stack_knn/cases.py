@@ -37,5 +37,5 @@ CASES = (
     _SMALL.but("centre_not_finite", center_xyz=[[np.nan, 0, 0], [0, -np.inf, 0]]),
     _SMALL.but("no_centres", center_xyz=np.zeros((0, 3), "f4"), center_xyz_batch_cnt=[0, 0]),
     _SMALL.but("wrong_counts", "adds up to 5, but there are 4 points", xyz_batch_cnt=[3, 2]),
-    _SMALL.but("not_planar", "xyz is planar", xyz=np.zeros((4, 3), "f4")),
+    _SMALL.but("transposed", "each point is a column", xyz=np.zeros((4, 3), "f4")),
 )

@@ -8,9 +8,9 @@ STACK_KNN = Operator(
     __package__,
     """Finds each centre's nearest points.
 
-The counts split points and centres into B items, which may be empty. Each centre takes the `k`
-points of its item with the least `(dx*dx + dy*dy) + dz*dz`, the nearest first and the lowest index
-on a tie. Indices are local to the item. A distance that is not finite never counts. Places left
+The counts split points and centres into B frames, which may be empty. Each centre takes the `k`
+points of its frame with the least `(dx*dx + dy*dy) + dz*dz`, the nearest first and the lowest index
+on a tie. Indices are local to the frame. A distance that is not finite never counts. Places left
 over hold index 0 and infinity, and a row with no neighbour starts with -1.""",
     inputs=STACK_BALL_QUERY.inputs,
     outputs=(

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._exporting.mending import Mending
@@ -36,6 +37,16 @@ def quietly() -> Iterator[None]:
         logging.disable(disabled_before)
 
 
+def _name_axes(program: torch.onnx.ONNXProgram) -> None:
+    """Call a dynamic size after the first input that has it: `points_0`, not `s35`."""
+    names: dict[Any, str] = {}
+    for value in program.model.graph.inputs:
+        for axis, size in enumerate(value.shape or ()):
+            if not isinstance(size, int):
+                names.setdefault(str(size), f"{value.name}_{axis}")
+    program.rename_axes(names)
+
+
 def with_default_exporter(
     model: nn.Module,
     inputs: tuple[Tensor, ...],
@@ -48,6 +59,7 @@ def with_default_exporter(
     options = {"optimize": False, "verbose": False, **options}
     external_data = options.pop("external_data", False)
     shapes = options.pop("dynamic_shapes", None)
+    is_left_to_us = shapes is None and "dynamic_axes" not in options
     if shapes is None:
         shapes = [dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for dynamic in axes]
     elif isinstance(shapes, Mapping):
@@ -57,9 +69,13 @@ def with_default_exporter(
 
     program = torch.onnx.export(model, inputs, dynamo=True, **options)
     assert program is not None
+    if is_left_to_us:
+        _name_axes(program)
     # The whole optimiser would also delete the `+ 1e-8` of `1 / (d + 1e-8)`. These steps are exact.
     onnxscript.optimizer.fold_constants(program.model)
     onnxscript.optimizer.remove_unused_nodes(program.model)
+    # Each node carries a stack trace, with the paths of the machine that it was exported on.
+    ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=external_data)
 
 

@@ -1,6 +1,6 @@
 """Calls that the tracing exporter cannot translate, rewritten while a model is traced.
 
-OpenPCDet's set abstraction makes both, so its users could not avoid them without editing it.
+OpenPCDet's PV-RCNN makes all of them, so its users could not avoid them without editing it.
 """
 
 from __future__ import annotations
@@ -15,14 +15,33 @@ from torch.overrides import TorchFunctionMode
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
-    """The exporter lines up the mask of `x[mask] = 0` with the last axes, not the first."""
     is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
-    if not is_mask or not isinstance(value, int | float):
+    if isinstance(value, Tensor):
+        tensor[_with_a_traced_length(tensor, index, value)] = value
+    elif is_mask:
+        _fill(tensor, index, value)
+    else:
         tensor[index] = value
-        return
-    while index.dim() < tensor.dim():
-        index = index.unsqueeze(-1)
-    tensor.masked_fill_(index, value)
+
+
+def _fill(tensor: Tensor, mask: Tensor, value: float) -> None:
+    """The exporter lines up the mask of `x[mask] = 0` with the last axes, not the first."""
+    while mask.dim() < tensor.dim():
+        mask = mask.unsqueeze(-1)
+    tensor.masked_fill_(mask, value)
+
+
+def _with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
+    """In `x[frame, :len(rows)] = rows`, `len` is recorded as a constant. `rows.size(0)` is not."""
+    steps = index if isinstance(index, tuple) else (index,)
+    axis = tensor.dim() - rows.dim()  # the axis that the rows go along
+    if not 0 <= axis < len(steps) or rows.dim() == 0:
+        return index
+    before, span, after = steps[:axis], steps[axis], steps[axis + 1 :]
+    is_plain = all(type(step) is int for step in before) and isinstance(span, slice)
+    if not is_plain or type(span.stop) is not int or span != slice(len(rows)):
+        return index
+    return (*before, slice(rows.size(0)), *after)
 
 
 def _with_a_fixed_window(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from onnx_bev._comparing import Tolerance, compare
+from onnx_bev._comparing import Tolerance, Verdict, compare
 from onnx_bev._errors import Error, InputError
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
@@ -84,21 +84,23 @@ class _Proof:
             verdict = compare(result, expected[slot], self.tolerance)
             if verdict.agrees:
                 continue
-            again = self._in_pytorch(self.examples[number])[slot]
-            if not compare(again, expected[slot], self.tolerance).agrees:
-                cause = (
-                    "The model itself gives another result each time: it is random, or has state."
-                )
-            elif np.isfinite(expected[slot]).all() and not np.isfinite(result).all():
-                cause = "Likely cause: an epsilon was optimised away, or a division met a zero."
-            elif verdict.share_wrong < _FEW:
-                cause = (
-                    "Likely cause, as so few differ: rounding decided a near tie in an argmax, a "
-                    "sort or a floor. Export the outputs before that step."
-                )
-            else:
-                cause = self._likely_cause(number)
+            cause = self._cause_of_difference(number, slot, result, verdict)
             raise _Failure(f"on example {number}, output {name!r} differs: {verdict.text}. {cause}")
+
+    def _cause_of_difference(self, number: int, slot: int, result: Array, verdict: Verdict) -> str:
+        expected = self.expected[number][slot]
+        again = self._in_pytorch(self.examples[number])[slot]
+        if not compare(again, expected, self.tolerance).agrees:
+            return "The model itself gives another result each time: it is random, or has state."
+        if np.isfinite(expected).all() and not np.isfinite(result).all():
+            return "Likely cause: an epsilon was optimised away, or a division met a zero."
+        in_order = compare(np.sort(result, None), np.sort(expected, None), self.tolerance)
+        if in_order.agrees or verdict.share_wrong < _FEW:
+            return (
+                "Likely cause: rounding decided a near tie in a sort, an argmax or a floor. "
+                "Try another example, or export the outputs before that step."
+            )
+        return self._likely_cause(number)
 
     def _likely_cause(self, number: int) -> str:
         if number != self.traced:
@@ -107,7 +109,7 @@ class _Proof:
                 "`len()`, `int()`, `.item()` or a loop, or a size became an attribute."
             )
         return (
-            "Likely cause: an operation that this exporter gets wrong, such as `x[mask] = 0`, "
+            "Likely cause: an operation that this exporter gets wrong, such as "
             "`index_add` or `scatter_reduce`; or rounding that decides a tie."
         )
 

@@ -1,0 +1,44 @@
+"""One frame of sensor data, with its true boxes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from PIL import Image
+
+from onnx_bev._opdef import Array
+
+CLASSES = (
+    "car",
+    "truck",
+    "trailer",
+    "bus",
+    "construction vehicle",
+    "bicycle",
+    "motorcycle",
+    "pedestrian",
+    "traffic cone",
+    "barrier",
+)
+"""The name of each label. They are nuScenes' ten classes, of which generated streets have five."""
+
+
+@dataclass
+class Scene:
+    """One frame. Everything is in the lidar's frame, in metres: x to the right, y ahead, z up.
+
+    Args:
+        images: An RGB image from each camera.
+        cam2img: `[cameras, 3, 3]`, each camera's intrinsics.
+        cam2lidar: `[cameras, 4, 4]`, each camera's pose.
+        points: `[N, 3]`, the lidar sweep.
+        boxes: `[n, 7]`: each object's centre, its three sizes and its yaw.
+        labels: `[n]`, indices into `CLASSES`; -1 means "ignore".
+    """
+
+    images: list[Image.Image]
+    cam2img: Array
+    cam2lidar: Array
+    points: Array
+    boxes: Array
+    labels: Array
