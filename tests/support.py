@@ -110,7 +110,10 @@ def options(threads):
 
 
 def stock(model, threads=8):
-    return onnxruntime.InferenceSession(model.SerializeToString(), options(threads))
+    chosen = options(threads)
+    if threads > 1:  # there may be more threads than cores, so an idle one must not spin
+        chosen.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(model.SerializeToString(), chosen)
 
 
 def assert_same(actual, expected):

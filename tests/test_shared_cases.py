@@ -61,6 +61,7 @@ def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
         import sys, pathlib, numpy as np, onnx, onnxruntime
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 8
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         for number, folder in enumerate(sys.argv[2:]):
             path = f"{sys.argv[1]}/{number}.onnx"
             onnx.checker.check_model(path, full_check=True)
