@@ -153,6 +153,14 @@ def test_a_picture_shows_boxes_where_they_are():
     assert at(87, 25).any() and not at(75, 37).any() and not at(37, -25).any()
 
 
+def test_a_picture_widens_for_a_box_beyond_the_points():
+    np.float32([[0, -50, 0, 0], [100, 50, 0, 0]]).repeat(9, axis=0).tofile("one.bin")
+    save_detector([[-50, 0, 0, 4, 4, 1, 0, 0, 0]])
+    assert run("points=one.bin boxes.npz --picture out.png") == 0
+    pixels = np.asarray(Image.open("out.png"))
+    assert pixels[512, round(512 - 75 * 1024 / 165)].any()  # 165 m wide, around x = 25
+
+
 def test_pictures_of_a_folder_and_of_nothing():
     Path("sweeps").mkdir()
     POINTS.tofile("sweeps/a.bin")

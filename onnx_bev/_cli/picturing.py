@@ -57,12 +57,19 @@ def _labels(results: Mapping[str, Any], count: int) -> Array | None:
     return next(iter(chosen.values())) if len(chosen) == 1 else None
 
 
-def _view_of(points: Array) -> tuple[TopView, float]:
-    """A view of nearly all the points, and its width. A few stray ones would shrink the rest."""
+def _view_of(points: Array, boxes: Array) -> tuple[TopView, float]:
+    """A view of nearly all the points and the boxes near them, and its width.
+
+    Stray points and boxes are left out, since they would shrink the rest.
+    """
     finite = points[np.isfinite(points[:, :2]).all(axis=1), :2]
     least, greatest = (
         np.percentile(finite, (0.5, 99.5), axis=0) if len(finite) else np.zeros((2, 2))
     )
+    span, centres = (greatest - least).max(), boxes[:, :2]
+    is_near = ((centres > least - span) & (centres < greatest + span)).all(axis=1)
+    shown = np.vstack([least, greatest, centres[is_near]])
+    least, greatest = shown.min(axis=0), shown.max(axis=0)
     reach = max(0.55 * (greatest - least).max(), _LEAST_REACH)
     return TopView(_SIDE, reach, (least + greatest) / 2), 2 * reach
 
@@ -72,7 +79,7 @@ def write_picture(path: Path, feed: Mapping[str, Array], results: Mapping[str, A
     boxes = _the_rows(results, 7, "box", "output with boxes")
     labels = _labels(results, len(boxes))
 
-    view, width = _view_of(points)
+    view, width = _view_of(points, boxes)
     view.plot(points)
     view.mark_lidar()
     view.mark(boxes, np.zeros(len(boxes), int) if labels is None else labels)
