@@ -1,8 +1,10 @@
 """The stored results of upstream implementations in ../shared, through every route."""
 
 import onnx
+import onnxruntime
 import pytest
 from onnx.reference import ReferenceEvaluator
+from packaging.version import Version
 
 import onnx_bev
 from tests.support import SHARED, assert_same, needs_shared, python
@@ -12,6 +14,16 @@ pytestmark = needs_shared
 each_case = pytest.mark.parametrize(
     "folder", FOLDERS, ids=lambda path: f"{path.parent.name}/{path.name}"
 )
+
+
+def is_too_new(folder):
+    """Whether the case has an IR version, or needs DeformConv, that an older onnxruntime lacks."""
+    if Version(onnxruntime.__version__) >= Version("1.32"):
+        return False
+    model = onnx.load(folder / "model.onnx")
+    return model.ir_version > 11 or any(
+        "DeformableConv" in node.op_type for node in model.graph.node
+    )
 
 
 def data_sets(folder):
@@ -35,6 +47,8 @@ def verify(runner, folder):
 @each_case
 def test_session(folder):
     onnx_bev.check_model(folder / "model.onnx")
+    if is_too_new(folder):
+        pytest.skip("needs onnxruntime 1.32")
     verify(onnx_bev.InferenceSession(folder / "model.onnx"), folder)
 
 
@@ -43,15 +57,18 @@ def test_reference(folder):
     model = onnx_bev.convert(folder / "model.onnx")
     onnx.checker.check_model(model, full_check=True)
     if folder.parent.name.startswith("foreign"):
-        # onnx's evaluator lacks the old Softmax that these files have.
-        opset = max(model.opset_import[0].version, 18)
+        # onnx's evaluator lacks the old Softmax and GridSample that these files have.
+        opset = max(model.opset_import[0].version, 20)
         model = onnx.version_converter.convert_version(model, opset)
     verify(ReferenceEvaluator(model, new_ops=onnx_bev.reference.OPS), folder)
 
 
 @pytest.mark.parametrize("keep_nodes", [False, True])
 def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
-    for number, folder in enumerate(FOLDERS):
+    if keep_nodes:
+        pytest.importorskip("onnxruntime", "1.27")  # older ones ignore a function's overload
+    folders = [folder for folder in FOLDERS if not is_too_new(folder)]
+    for number, folder in enumerate(folders):
         onnx.save(
             onnx_bev.lower(folder / "model.onnx", keep_nodes=keep_nodes),
             tmp_path / f"{number}.onnx",
@@ -80,6 +97,6 @@ def test_lowered_on_eight_threads_in_a_process_without_us(keep_nodes, tmp_path):
         assert "onnx_bev" not in sys.modules
         """,
         tmp_path,
-        *FOLDERS,
+        *folders,
     )
-    assert printed.split() == ["same"] * len(FOLDERS)
+    assert printed.split() == ["same"] * len(folders)

@@ -107,7 +107,8 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
     Args:
         model: A path, bytes or a ModelProto.
         keep_nodes: Keep our nodes, and add their bodies as model-local functions. Other runtimes
-            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels.
+            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels. Plain
+            onnxruntime must be 1.27 or later: older ones run one body for all nodes of an operator.
 
     Returns:
         A lowered copy, with any external data read in.
