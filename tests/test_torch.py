@@ -1,5 +1,7 @@
 """onnx_bev.torch: results, gradients, compiling and exporting."""
 
+import copy
+import functools
 import io
 
 import numpy as np
@@ -261,6 +263,24 @@ class Wrapped(torch.nn.Module):
 
     def forward(self, *inputs):
         return self.function(*inputs)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def one_stock_registry():
+    """The default exporter takes a second to build its table, so each export gets a copy of one."""
+    from onnx_bev.torch import _nodes
+
+    build_once = functools.cache(_nodes._stock_registry)
+
+    def copied(*args, **kwargs):
+        built = build_once(*args, **kwargs)
+        registry = copy.copy(built)
+        registry.functions = {target: list(found) for target, found in built.functions.items()}
+        return registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_nodes, "_stock_registry", copied)
+        yield
 
 
 @pytest.fixture(autouse=True)
