@@ -97,13 +97,16 @@ def test_a_failed_trace_prints_no_graph(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    ("eager", "traced"),
-    [(torch.zeros(1, 20000), torch.eye(1, 20000)), (torch.eye(2), torch.eye(2).flip(0))],
+    ("eager", "traced", "message"),
+    [
+        (torch.zeros(1, 20000), torch.eye(1, 20000), "1 of 20000 elements.*near tie"),
+        (torch.eye(2), torch.eye(2).flip(0), "near tie"),
+    ],
     ids=["one of many", "two rows swapped"],
 )
-def test_what_is_put_down_to_a_tie(eager, traced, tmp_path):
+def test_what_is_put_down_to_a_tie(eager, traced, message, tmp_path):
     network = Network(lambda x: x.sum() + (traced if torch.jit.is_tracing() else eager))
-    with pytest.raises(onnx_bev.Error, match="near tie"):
+    with pytest.raises(onnx_bev.Error, match=message):
         bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
 
 
