@@ -42,7 +42,7 @@ import pytest
 with pytest.raises(Exception, match="Conflicting"):
     session(lambda x: x, loads=2)""",
     "a session's options are a copy, without the libraries": """
-from onnx_bev._passes.unknown import NodeKind, knows
+from onnx_bev._passes.resolving.unknown import NodeKind, knows
 from onnx_bev._runtime.options import copy
 options, kind = ort.SessionOptions(), NodeKind("ai.onnx.contrib", "NegPos", 1)
 options.register_custom_ops_library(get_library_path())

@@ -24,7 +24,7 @@ def check(
     """List every problem of a model."""
     from onnx_bev._passes.ascend import describe_sites, fix_dims
     from onnx_bev._passes.check import checked_sites
-    from onnx_bev._passes.loading import load
+    from onnx_bev._passes.files.loading import load
 
     if not ascend == bool(cores) == bool(ub_bytes):
         raise Error("--ascend, --cores and --ub-bytes go together")
@@ -50,7 +50,7 @@ def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
     """Rewrite other exporters' nodes as ours."""
     from onnx_bev._cli.models import fix_from_files, save
     from onnx_bev._passes.convert import convert_in_place
-    from onnx_bev._passes.loading import load
+    from onnx_bev._passes.files.loading import load
 
     loaded = load(model)
     changes = fix_from_files(loaded, fix) + (convert_in_place(loaded) or ["nothing to convert"])
@@ -60,7 +60,7 @@ def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
 def lower(model: Path, out: Path, keep_nodes: bool) -> None:
     """Rewrite a model in standard ONNX operators."""
     from onnx_bev._cli.models import save
-    from onnx_bev._passes.loading import load
+    from onnx_bev._passes.files.loading import load
     from onnx_bev._passes.lower import lower_in_place
 
     loaded = load(model)

@@ -11,9 +11,9 @@ import onnx
 
 from onnx_bev._cli.feeding import Feed, Item, ModelInput
 from onnx_bev._files import real_path, staged
+from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.fixing import fix_in_place
-from onnx_bev._passes.loading import Loaded
-from onnx_bev._passes.values import dtype_of, shape_of
+from onnx_bev._passes.graph.values import dtype_of, shape_of
 
 
 def fix_from_files(loaded: Loaded, files: Sequence[str]) -> list[str]:

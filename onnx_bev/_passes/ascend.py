@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from onnx_bev._errors import InputError, ModelError, suggest
 from onnx_bev._opdef.npu import NpuNode
-from onnx_bev._passes.sites import Site
-from onnx_bev._passes.values import dtype_of, label, shape_of
+from onnx_bev._passes.graph.values import dtype_of, label, shape_of
+from onnx_bev._passes.resolving.sites import Site
 
 
 def fix_dims(model: ir.Model, dims: Mapping[str, int]) -> None:

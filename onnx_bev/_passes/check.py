@@ -7,22 +7,22 @@ import onnx_ir as ir
 
 from onnx_bev._errors import raise_problems
 from onnx_bev._ops.registry import operators
+from onnx_bev._passes.files.loading import Loaded, load, without_weights
+from onnx_bev._passes.files.reading import Source
 from onnx_bev._passes.foreign.conversion import is_foreign
-from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import Loaded, load, without_weights
-from onnx_bev._passes.opsets import squatters_aside
-from onnx_bev._passes.reading import Source
-from onnx_bev._passes.resolve import is_ours_or_foreign, resolve
-from onnx_bev._passes.shapes import standard, sweep
-from onnx_bev._passes.sites import Site
-from onnx_bev._passes.unknown import unrunnable_nodes
-from onnx_bev._passes.values import all_nodes
+from onnx_bev._passes.graph.inlining import inline
+from onnx_bev._passes.graph.values import all_nodes
+from onnx_bev._passes.resolving.resolve import is_ours_or_foreign, resolve
+from onnx_bev._passes.resolving.sites import Site
+from onnx_bev._passes.resolving.unknown import unrunnable_nodes
+from onnx_bev._passes.shapes import by_onnx, sweep
+from onnx_bev._passes.standard.opsets import squatters_aside
 
 
 def checker_problems(model: ir.Model) -> list[str]:
     """What onnx's full checker finds, less the faults that no runtime minds."""
     with squatters_aside(model):
-        return _structure_problems(model) or standard.objections(model)
+        return _structure_problems(model) or by_onnx.objections(model)
 
 
 def _structure_problems(model: ir.Model) -> list[str]:
@@ -42,7 +42,7 @@ def _inference_problems(model: ir.Model) -> list[str]:
     """Strict inference's objections, except to our nodes, whose problems we word better."""
     ours = tuple(f"(op_type:{name}," for name in operators())
     with squatters_aside(model):
-        lines = standard.objections(model)
+        lines = by_onnx.objections(model)
     return [line for line in lines if not any(mark in line for mark in ours)]
 
 
@@ -98,5 +98,5 @@ def infer_shapes(model: Source) -> onnx.ModelProto:
             twin = found.get(value.name or "")
             if twin is not None and twin.type is not None:
                 value.type, value.shape = twin.type, twin.shape
-    standard.fill_in(loaded.model)  # for the subgraphs, in which names need not be unique
+    by_onnx.fill_in(loaded.model)  # for the subgraphs, in which names need not be unique
     return loaded.to_proto()

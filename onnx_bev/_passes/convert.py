@@ -8,11 +8,11 @@ import onnx
 
 from onnx_bev._errors import raise_problems
 from onnx_bev._passes.check import checker_problems
-from onnx_bev._passes.loading import Loaded, load
-from onnx_bev._passes.reading import Source
-from onnx_bev._passes.resolve import resolve
+from onnx_bev._passes.files.loading import Loaded, load
+from onnx_bev._passes.files.reading import Source
+from onnx_bev._passes.resolving.resolve import resolve
+from onnx_bev._passes.resolving.unknown import unrunnable_nodes
 from onnx_bev._passes.shapes import sweep
-from onnx_bev._passes.unknown import unrunnable_nodes
 
 _log = logging.getLogger("onnx_bev")
 

@@ -13,12 +13,12 @@ from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.casting import cast_safely
 from onnx_bev._opdef.shapes import may_match, show
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.editing import prune
-from onnx_bev._passes.loading import Loaded, load
-from onnx_bev._passes.opsets import raise_ir_version
-from onnx_bev._passes.reading import Source
-from onnx_bev._passes.values import shape_of
+from onnx_bev._passes.files.loading import Loaded, load
+from onnx_bev._passes.files.reading import Source
+from onnx_bev._passes.graph.editing import prune
+from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.standard.opsets import raise_ir_version
 
 
 def _fitted(value: ir.Value, given: ArrayLike) -> Array:

@@ -11,14 +11,14 @@ from onnx_ir.passes.common import NameFixPass
 from onnx_bev._errors import ModelError, raise_problems
 from onnx_bev._opdef import DOMAIN, Array
 from onnx_bev._passes.convert import finish
-from onnx_bev._passes.editing import prune, replace, trace_for
-from onnx_bev._passes.loading import Loaded, load
-from onnx_bev._passes.opsets import opset_imports, raise_ir_version
-from onnx_bev._passes.reading import Source
-from onnx_bev._passes.resolve import resolve
-from onnx_bev._passes.sites import Site
-from onnx_bev._passes.unknown import unlowerable_nodes
-from onnx_bev._passes.values import dtype_of, label
+from onnx_bev._passes.files.loading import Loaded, load
+from onnx_bev._passes.files.reading import Source
+from onnx_bev._passes.graph.editing import prune, replace, trace_for
+from onnx_bev._passes.graph.values import dtype_of, label
+from onnx_bev._passes.resolving.resolve import resolve
+from onnx_bev._passes.resolving.sites import Site
+from onnx_bev._passes.resolving.unknown import unlowerable_nodes
+from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version
 from onnx_bev._tracing import Term, Trace
 
 _LEAST_OPSET = 18

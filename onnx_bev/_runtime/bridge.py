@@ -24,7 +24,7 @@ from onnx_bev._opdef.shapes import Shape, may_match, show
 from onnx_bev._opdef.tensors import elem_type
 from onnx_bev._ops.registry import OPERATORS
 from onnx_bev._passes.foreign.faults import explain
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
 from onnx_bev._runtime import lifecycle, runs
 
 Runner = Callable[[Sequence[Array]], Sequence[Any]]

@@ -11,10 +11,16 @@ from onnxruntime import SessionOptions
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import DOMAIN
+from onnx_bev._passes.files.loading import collector_paused, from_proto, serialize
+from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
-from onnx_bev._passes.loading import collector_paused, from_proto, serialize
-from onnx_bev._passes.reading import Source, is_text, path_of, proto_nodes, read_proto
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN, NodeKind, extension_knows, is_standard, knows
+from onnx_bev._passes.resolving.unknown import (
+    PRIVATE_DOMAIN,
+    NodeKind,
+    extension_knows,
+    is_standard,
+    knows,
+)
 from onnx_bev._runtime.options import Needs, without_profiling
 from onnx_bev._runtime.private_model import make_private
 from onnx_bev._runtime.supplied_weights import settle_weights

@@ -17,7 +17,7 @@ from onnxruntime_extensions import Opdef, get_library_path
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
 from onnx_bev._ops.registry import OPERATORS
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN, NodeKind, knows
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN, NodeKind, knows
 from onnx_bev._runtime import bridge
 
 _SPINNING = "session.intra_op.allow_spinning"

@@ -11,9 +11,9 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.sites import Site
-from onnx_bev._passes.values import dtype_of, set_shape, shape_of
+from onnx_bev._passes.graph.values import dtype_of, set_shape, shape_of
+from onnx_bev._passes.resolving.sites import Site
+from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime.bridge import Runner
 
 _KEEP_ONE_NUMBER = ("Cast", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze")

@@ -9,11 +9,11 @@ from onnx_bev._compute.buffers import Buffers
 from onnx_bev._compute.context import Context
 from onnx_bev._errors import raise_problems
 from onnx_bev._opdef import DOMAIN
-from onnx_bev._passes.loading import Loaded
-from onnx_bev._passes.resolve import Resolved, resolve
+from onnx_bev._passes.files.loading import Loaded
+from onnx_bev._passes.graph.values import dtype_of
+from onnx_bev._passes.resolving.resolve import Resolved, resolve
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN, unrunnable_nodes
 from onnx_bev._passes.shapes import sweep
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN, unrunnable_nodes
-from onnx_bev._passes.values import dtype_of
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.rewrite import bind, rewrite
 

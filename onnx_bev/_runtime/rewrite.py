@@ -11,11 +11,11 @@ from onnx_bev._compute.context import Context
 from onnx_bev._opdef import TensorSpec
 from onnx_bev._opdef.call import BoundCall, widened
 from onnx_bev._opdef.shapes import known
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.editing import replace, trace_for
-from onnx_bev._passes.sites import Site
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN
-from onnx_bev._passes.values import dtype_of, is_used, label, shape_of
+from onnx_bev._passes.graph.editing import replace, trace_for
+from onnx_bev._passes.graph.values import dtype_of, is_used, label, shape_of
+from onnx_bev._passes.resolving.sites import Site
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
+from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime import bridge, padding
 from onnx_bev._tracing import Term, Trace, data_type
 

@@ -13,9 +13,9 @@ import onnxruntime
 
 from onnx_bev._compute.threads import Pool
 from onnx_bev._errors import ModelError, raise_problems
-from onnx_bev._passes.loading import from_proto
-from onnx_bev._passes.reading import Source, read_proto
-from onnx_bev._passes.unknown import is_about_unknown_node, unrunnable_nodes
+from onnx_bev._passes.files.loading import from_proto
+from onnx_bev._passes.files.reading import Source, read_proto
+from onnx_bev._passes.resolving.unknown import is_about_unknown_node, unrunnable_nodes
 from onnx_bev._runtime import bridge, feeds, lifecycle, options, runs
 from onnx_bev._runtime.opening import plan_opening
 

@@ -16,11 +16,11 @@ import onnxruntime
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import Array
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import Loaded
-from onnx_bev._passes.resolve import is_ours_or_foreign
-from onnx_bev._passes.weights import DataFiles, external_tensors
+from onnx_bev._passes.files.loading import Loaded
+from onnx_bev._passes.files.weights import DataFiles, external_tensors
+from onnx_bev._passes.graph.inlining import inline
+from onnx_bev._passes.resolving.resolve import is_ours_or_foreign
+from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime import options as session_options
 
 _INTEGER_TYPES = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]

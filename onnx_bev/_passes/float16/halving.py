@@ -12,17 +12,17 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._errors import raise_problems
-from onnx_bev._passes.constants import Constants, stored_tensor
 from onnx_bev._passes.convert import finish
-from onnx_bev._passes.editing import prune
+from onnx_bev._passes.files.loading import load
+from onnx_bev._passes.files.reading import Source
 from onnx_bev._passes.float16.precision import precise_nodes
-from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import load
-from onnx_bev._passes.opsets import unlist_initializers
-from onnx_bev._passes.reading import Source
-from onnx_bev._passes.resolve import resolve
-from onnx_bev._passes.unknown import unrunnable_nodes
-from onnx_bev._passes.values import bodies
+from onnx_bev._passes.graph.editing import prune
+from onnx_bev._passes.graph.inlining import inline
+from onnx_bev._passes.graph.values import bodies
+from onnx_bev._passes.resolving.resolve import resolve
+from onnx_bev._passes.resolving.unknown import unrunnable_nodes
+from onnx_bev._passes.standard.constants import Constants, stored_tensor
+from onnx_bev._passes.standard.opsets import unlist_initializers
 
 _FLOAT, _HALF = ir.TensorType(ir.DataType.FLOAT), ir.TensorType(ir.DataType.FLOAT16)
 

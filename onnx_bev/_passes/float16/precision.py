@@ -13,8 +13,8 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Operator
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.values import bodies, nodes_of
+from onnx_bev._passes.graph.values import bodies, nodes_of
+from onnx_bev._passes.standard.constants import Constants
 
 _POSITION_SLOTS = {
     "Ceil": 0,

@@ -9,7 +9,7 @@ from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
 from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
 from onnx_bev._passes.foreign.node import Converter, Foreign
 from onnx_bev._passes.foreign.sparse import read_window, shared_table
-from onnx_bev._passes.values import dtype_of, label
+from onnx_bev._passes.graph.values import dtype_of, label
 from onnx_bev._tracing import Term
 
 _READERS = {"GetIndicePairsImplicitGemm": "ImplicitGemm", "GetIndicePairs": "IndiceConv"}

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._errors import ModelError
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.editing import replace
 from onnx_bev._passes.foreign.node import Converter, Foreign, Shared
 from onnx_bev._passes.foreign.table import CONVERTERS
-from onnx_bev._passes.opsets import raise_ir_version
-from onnx_bev._passes.values import all_nodes, label, nodes_of
+from onnx_bev._passes.graph.editing import replace
+from onnx_bev._passes.graph.values import all_nodes, label, nodes_of
+from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.standard.opsets import raise_ir_version
 
 
 def is_foreign(node: ir.Node) -> bool:

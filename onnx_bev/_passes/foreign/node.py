@@ -11,11 +11,11 @@ import onnx_ir as ir
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import DOMAIN, INTS, Attribute, Operator, TensorSpec, positive
 from onnx_bev._opdef.shapes import Dim, known, show
-from onnx_bev._passes.constants import Constants
-from onnx_bev._passes.editing import trace_for
 from onnx_bev._passes.foreign.faults import NOTE
+from onnx_bev._passes.graph.editing import trace_for
+from onnx_bev._passes.graph.values import dtype_of, shape_of
 from onnx_bev._passes.shapes.sweep import declared
-from onnx_bev._passes.values import dtype_of, shape_of
+from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import Term
 
 _INT32_MAX = 2**31 - 1

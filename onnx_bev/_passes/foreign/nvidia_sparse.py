@@ -16,7 +16,7 @@ from onnx_bev._errors import ModelError
 from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
 from onnx_bev._passes.foreign.node import Converter, Foreign
 from onnx_bev._passes.foreign.sparse import read_window, shared_table
-from onnx_bev._passes.values import label, set_shape, shape_of
+from onnx_bev._passes.graph.values import label, set_shape, shape_of
 from onnx_bev._tracing import Term, Trace
 
 _INDICES = "indices"

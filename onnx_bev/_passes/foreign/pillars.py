@@ -11,7 +11,7 @@ from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._passes.foreign.faults import Faults
 from onnx_bev._passes.foreign.node import Converter, Foreign
 from onnx_bev._passes.foreign.pooling import OFF_GRID, grid_attributes, number_cells
-from onnx_bev._passes.values import label, nodes_of, shape_of
+from onnx_bev._passes.graph.values import label, nodes_of, shape_of
 from onnx_bev._tracing import Stacked, Term
 
 _ONE_FRAME = "but this node makes one map; run the frames one at a time"

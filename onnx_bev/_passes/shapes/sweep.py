@@ -14,9 +14,9 @@ import onnx_ir as ir
 
 from onnx_bev._opdef import DOMAIN
 from onnx_bev._opdef.shapes import Shape, known, may_match
-from onnx_bev._passes.shapes import standard
+from onnx_bev._passes.graph.values import bodies, nodes_of, set_shape, shape_of
+from onnx_bev._passes.shapes import by_onnx
 from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
-from onnx_bev._passes.values import bodies, nodes_of, set_shape, shape_of
 
 _DECLARED = "onnx_bev.declared"
 _GUESSED = "onnx_bev.guessed"
@@ -105,7 +105,7 @@ class Sweep:
         self._symbolic = SymbolicShapes(model.opset_imports)
         # Only onnx sees through functions and loops, and knows every old operator.
         if model.functions or any(map(self._needs_onnx, nodes_of(model.graph))):
-            standard.fill_in(model)
+            by_onnx.fill_in(model)
 
     def _needs_onnx(self, node: ir.Node) -> bool:
         is_standard = node.domain != DOMAIN and onnx.defs.has(node.op_type, node.domain)
@@ -126,7 +126,7 @@ def restore(model: ir.Model) -> None:
     outputs, which a valid file must describe, keep what the sweep found.
     """
     if any(value.shape is None for value in model.graph.outputs):
-        standard.fill_in(model)  # it may see through a Loop that a converter wrote
+        by_onnx.fill_in(model)  # it may see through a Loop that a converter wrote
     for value in _computed_values(model):
         producer = value.producer()
         if producer is not None and producer.domain != DOMAIN:

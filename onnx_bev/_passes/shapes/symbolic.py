@@ -18,10 +18,10 @@ import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
 from onnx_bev._opdef.shapes import Dim, Shape, known, product
-from onnx_bev._passes.constants import stored_tensor
+from onnx_bev._passes.files.weights import SMALL_BYTES, byte_size
+from onnx_bev._passes.graph.values import bodies, shape_of
 from onnx_bev._passes.shapes.caution import take_back_guesses
-from onnx_bev._passes.values import bodies, shape_of
-from onnx_bev._passes.weights import SMALL_BYTES, byte_size
+from onnx_bev._passes.standard.constants import stored_tensor
 
 # These keep the work for a node bounded, however large its tensors are.
 _LONGEST_VECTOR = 64

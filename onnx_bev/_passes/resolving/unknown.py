@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_bev._opdef import DOMAIN
 from onnx_bev._ops.registry import operators
 from onnx_bev._passes.foreign.table import CONVERTERS
-from onnx_bev._passes.values import all_nodes, label
+from onnx_bev._passes.graph.values import all_nodes, label
 
 PRIVATE_DOMAIN = "onnx_bev.private"
 """The domain of the nodes that stand for ours inside a session."""

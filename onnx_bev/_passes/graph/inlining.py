@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import DOMAIN
-from onnx_bev._passes.values import all_nodes
+from onnx_bev._passes.graph.values import all_nodes
 
 MOST_NODES = 2_000_000
 """Functions that each call the next twice can make a small file stand for any number of nodes."""

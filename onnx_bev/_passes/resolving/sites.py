@@ -10,10 +10,10 @@ import onnx_ir as ir
 from onnx_bev._opdef import Array, Operator, TensorSpec
 from onnx_bev._opdef.inference import TensorType, infer
 from onnx_bev._opdef.shapes import Shape, Sizes, known, may_match, show
-from onnx_bev._passes.constants import Constants
 from onnx_bev._passes.foreign.faults import explain
+from onnx_bev._passes.graph.values import dtype_of, is_used, set_shape, shape_of
 from onnx_bev._passes.shapes.sweep import declared
-from onnx_bev._passes.values import dtype_of, is_used, set_shape, shape_of
+from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import data_type
 
 

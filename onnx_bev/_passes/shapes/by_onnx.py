@@ -8,9 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._opdef.schema import lenient_hooks
-from onnx_bev._passes.loading import without_weights
-from onnx_bev._passes.reading import subgraphs
-from onnx_bev._passes.values import set_shape, shape_of
+from onnx_bev._passes.files.loading import without_weights
+from onnx_bev._passes.files.reading import subgraphs
+from onnx_bev._passes.graph.values import set_shape, shape_of
 
 _FAILURES = (
     onnx.shape_inference.InferenceError,

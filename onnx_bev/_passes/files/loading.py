@@ -11,10 +11,10 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
-from onnx_bev._passes import packing
-from onnx_bev._passes.reading import Source, not_a_model, path_of, read_proto
-from onnx_bev._passes.values import graphs, label
-from onnx_bev._passes.weights import SMALL_BYTES, DataFiles, byte_size, external_tensors
+from onnx_bev._passes.files import packing
+from onnx_bev._passes.files.reading import Source, not_a_model, path_of, read_proto
+from onnx_bev._passes.files.weights import SMALL_BYTES, DataFiles, byte_size, external_tensors
+from onnx_bev._passes.graph.values import graphs, label
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef import Array
-from onnx_bev._passes.values import graphs
+from onnx_bev._passes.graph.values import graphs
 
 SMALL_BYTES = 1024
 """Up to this size a tensor may be a shape or an axis, whose data shape inference needs."""

@@ -9,15 +9,15 @@ import onnx_ir as ir
 from onnx_bev._errors import suggest
 from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._ops.registry import OPSET, operators
-from onnx_bev._passes.constants import Constants
+from onnx_bev._passes.files.loading import Loaded, collector_paused
 from onnx_bev._passes.foreign.conversion import Conversion, is_foreign
-from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import Loaded, collector_paused
-from onnx_bev._passes.opsets import raise_opset
+from onnx_bev._passes.graph.inlining import inline
+from onnx_bev._passes.graph.values import label, nodes_of
+from onnx_bev._passes.resolving.sites import Site, inspect
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
 from onnx_bev._passes.shapes import sweep
-from onnx_bev._passes.sites import Site, inspect
-from onnx_bev._passes.unknown import PRIVATE_DOMAIN
-from onnx_bev._passes.values import label, nodes_of
+from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.standard.opsets import raise_opset
 
 
 @dataclass

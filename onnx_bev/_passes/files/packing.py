@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
-from onnx_bev._passes.reading import proto_bodies
+from onnx_bev._passes.files.reading import proto_bodies
 
 _PACKED = "onnx_bev.packed"
 

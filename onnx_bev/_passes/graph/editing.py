@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
-from onnx_bev._passes.values import is_used
+from onnx_bev._passes.graph.values import is_used
 from onnx_bev._tracing import Term, Trace
 
 

@@ -10,7 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
-from onnx_bev._passes.weights import SMALL_BYTES, DataFiles, as_array, byte_size
+from onnx_bev._passes.files.weights import SMALL_BYTES, DataFiles, as_array, byte_size
 
 FOLD_LIMIT = 256 * 2**20
 """The most bytes that are read and made to fold one model's constants. A value past the limit

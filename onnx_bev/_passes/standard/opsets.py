@@ -11,9 +11,9 @@ from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._errors import ModelError
 from onnx_bev._opdef.schema import lenient_hooks
-from onnx_bev._passes.inlining import inline
-from onnx_bev._passes.loading import deserialize, without_weights
-from onnx_bev._passes.values import all_nodes, label
+from onnx_bev._passes.files.loading import deserialize, without_weights
+from onnx_bev._passes.graph.inlining import inline
+from onnx_bev._passes.graph.values import all_nodes, label
 
 _ASIDE = "onnx_bev.aside"
 _FIRST_IR_WITH_CONSTANTS = 4

@@ -1,0 +1,1 @@
+"""The first step of every tool: finding our nodes, and those that nothing can run."""

@@ -1,0 +1,1 @@
+"""Work on standard nodes: folding their constants, and raising their opset."""
