@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx_bev._errors import Error, InputError, ModelError
 from onnx_bev._opdef import DOMAIN
-from onnx_bev._opdef.schema import register as _register
-from onnx_bev._ops.registry import OPERATORS as _OPERATORS
-from onnx_bev._ops.registry import OPSET
+from onnx_bev._ops.registry import newest_opset as _newest_opset
 
 if TYPE_CHECKING:
     from onnx_bev import functional, geometry, reference, streets, tiling
@@ -22,6 +20,8 @@ if TYPE_CHECKING:
     from onnx_bev._runtime.session import InferenceSession
 
 __version__ = "0.2.0"
+
+OPSET = _newest_opset()
 
 __all__ = [
     "DOMAIN",
@@ -66,9 +66,6 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return __all__
 
-
-for _op in _OPERATORS:
-    _register(_op)
 
 # onnxruntime 1.32 starts a telemetry thread when it is imported. A forked child does not have that
 # thread, and hangs at exit waiting for it.

@@ -18,10 +18,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from onnx_bev._compute.context import Context
 from onnx_bev._errors import InputError
-from onnx_bev._opdef import Operator
 from onnx_bev._opdef.call import call
 from onnx_bev._opdef.casting import as_inputs
-from onnx_bev._ops import registry
+from onnx_bev._ops.registry import operators
 
 __all__ = [
     "bev_pool_v3",
@@ -47,7 +46,8 @@ _Floats = NDArray[np.float32]
 _Ints = NDArray[np.int32]
 
 
-def _call(op: Operator, inputs: Sequence[ArrayLike | None], **attrs: Any) -> Any:
+def _call(name: str, inputs: Sequence[ArrayLike | None], /, **attrs: Any) -> Any:
+    op = operators()[name]
     results = call(op, as_inputs(op, inputs), attrs, Context(), op.name)
     return results[0] if len(results) == 1 else results
 
@@ -90,7 +90,7 @@ def bev_pool_v3(
         InputError: An index is out of range, or the shapes or attributes do not fit together.
     """
     inputs = (depth, feat, ranks_depth, ranks_feat, ranks_bev)
-    return _call(registry.BEV_POOL_V3, inputs, b=b, d=d, h=h, w=w, c=c, with_depth=with_depth)
+    return _call("BEVPoolV3", inputs, b=b, d=d, h=h, w=w, c=c, with_depth=with_depth)
 
 
 def bev_pool_v3_grad(
@@ -121,7 +121,7 @@ def bev_pool_v3_grad(
         InputError: An index is out of range, or the shapes do not fit together.
     """
     inputs = (grad_out, depth, feat, ranks_depth, ranks_feat, ranks_bev)
-    return _call(registry.BEV_POOL_V3_GRAD, inputs, with_depth=with_depth)
+    return _call("BEVPoolV3Grad", inputs, with_depth=with_depth)
 
 
 def stack_ball_query(
@@ -151,7 +151,7 @@ def stack_ball_query(
         InputError: A shape or an attribute is wrong, or the counts do not add up to N and M.
     """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
-    return _call(registry.STACK_BALL_QUERY, inputs, max_radius=max_radius, sample_num=sample_num)
+    return _call("StackBallQuery", inputs, max_radius=max_radius, sample_num=sample_num)
 
 
 def gaussian(
@@ -196,7 +196,7 @@ def gaussian(
         InputError: `gt_boxes` has fewer than 7 rows, or an attribute is out of range.
     """
     return _call(
-        registry.GAUSSIAN,
+        "Gaussian",
         (gt_boxes,),
         feature_map_stride=feature_map_stride,
         gaussian_overlap=gaussian_overlap,
@@ -241,7 +241,7 @@ def draw_gaussian_to_heatmap(
         InputError: A shape is wrong, or a drawn box has too high a class id or a negative radius.
     """
     return _call(
-        registry.DRAW_GAUSSIAN_TO_HEATMAP,
+        "DrawGaussianToHeatmap",
         (mask, cur_class_id, center_int, radius),
         num_classes=num_classes,
         feature_map_size_x=feature_map_size_x,
@@ -265,7 +265,7 @@ def select_with_bytes_mask(
     Raises:
         InputError: The sources are not one matrix and one scalar, or the mask is too small.
     """
-    return _call(registry.SELECT_WITH_BYTES_MASK, (src0, src1, mask))
+    return _call("SelectWithBytesMask", (src0, src1, mask))
 
 
 def voxelization(
@@ -297,7 +297,7 @@ def voxelization(
         InputError: A shape or an attribute is wrong, or the sizes and the range make no grid.
     """
     *rows, voxel_num = _call(
-        registry.VOXELIZATION,
+        "Voxelization",
         (points, voxel_size, coors_range),
         max_points=max_points,
         max_voxels=max_voxels,
@@ -325,7 +325,7 @@ def furthest_point_sampling(
         InputError: There are no points, a coordinate is not finite, or a distance is negative.
     """
     inputs = (point_xyz, nearest_temp)
-    return _call(registry.FURTHEST_POINT_SAMPLING, inputs, num_points=num_points)
+    return _call("FurthestPointSampling", inputs, num_points=num_points)
 
 
 def furthest_point_sample(points_xyz: ArrayLike, num_points: int) -> _Ints:
@@ -371,7 +371,7 @@ def stack_group_points(
         InputError: An index is outside its frame, or the counts do not add up to N and M.
     """
     inputs = (features, features_batch_cnt, indices, indices_batch_cnt)
-    return _call(registry.STACK_GROUP_POINTS, inputs)
+    return _call("StackGroupPoints", inputs)
 
 
 def grouping_operation(
@@ -411,7 +411,7 @@ def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -
     Raises:
         InputError: A shape or the threshold is wrong, or a value is not finite.
     """
-    return _call(registry.ROTATED_BOX_NMS, (boxes, scores), iou_threshold=iou_threshold)
+    return _call("RotatedBoxNms", (boxes, scores), iou_threshold=iou_threshold)
 
 
 nms3d = rotated_box_nms
@@ -443,7 +443,7 @@ def multi_scale_deformable_attn(
     """
     levels = (value_spatial_shapes, value_level_start_index)
     inputs = (value, *levels, sampling_locations, attention_weights)
-    return _call(registry.MULTI_SCALE_DEFORMABLE_ATTN, inputs)
+    return _call("MultiScaleDeformableAttn", inputs)
 
 
 def sparse_neighbors(
@@ -474,7 +474,7 @@ def sparse_neighbors(
         InputError: A cell is repeated or off the grid, or the sizes do not fit together.
     """
     return _call(
-        registry.SPARSE_NEIGHBORS,
+        "SparseNeighbors",
         [indices],
         spatial_shape=spatial_shape,
         kernel_shape=kernel_shape,
@@ -502,7 +502,7 @@ def sparse_conv(
     Raises:
         InputError: A neighbour is out of range, or the shapes do not fit together.
     """
-    return _call(registry.SPARSE_CONV, (features, neighbors, weight, bias))
+    return _call("SparseConv", (features, neighbors, weight, bias))
 
 
 def stack_knn(
@@ -530,4 +530,4 @@ def stack_knn(
         InputError: A shape is wrong, or the counts do not add up.
     """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
-    return _call(registry.STACK_KNN, inputs, k=k)
+    return _call("StackKnn", inputs, k=k)

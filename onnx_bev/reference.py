@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from onnx.reference.op_run import OpRun
 
-from onnx_bev._opdef import DOMAIN
+from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.call import call
-from onnx_bev._ops.registry import operators
+from onnx_bev._ops.registry import install_with, operators
 
 __all__ = ["OPS"]
 
@@ -41,5 +41,14 @@ class _Reference(OpRun):
         )
 
 
-OPS: list[type[OpRun]] = [type(name, (_Reference,), {}) for name in operators()]
+OPS: list[type[OpRun]] = []
 """One class for each operator."""
+
+
+def _install(op: Operator) -> None:
+    """One class serves all versions of an operator, since the evaluator finds it by its name."""
+    if all(known.__name__ != op.name for known in OPS):
+        OPS.append(type(op.name, (_Reference,), {}))
+
+
+install_with(_install)

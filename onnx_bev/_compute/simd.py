@@ -17,12 +17,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
+from onnx_bev._private_names import private
+
+cgutils = private("numba.core.cgutils", "Compiling the kernels")
+_cpu_target = private("numba.core.registry:cpu_target", "Compiling the kernels")
+
 _FLOAT, _I32, _I64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
-_, _, _CPU_FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_, _, _CPU_FEATURES = _cpu_target.target_context.codegen().magic_tuple()
 LANES = 16 if "+avx512f" in _CPU_FEATURES else 8
 """The floats in the widest register. numba's cache keeps CPUs with other features apart."""
 _WIDEST = 96

@@ -4,7 +4,16 @@ An operator is described once, as an `Operator`. Its ONNX schema, its run-time c
 fake tensors and the reference page all derive from that. The names here are what a spec needs.
 """
 
-from onnx_bev._opdef.attributes import BOOL, FLOAT, INT, INTS, Attribute, positive
+from onnx_bev._opdef.attributes import (
+    BOOL,
+    FLOAT,
+    FLOAT_LIST,
+    INT,
+    INT_LIST,
+    STRING,
+    Attribute,
+    positive,
+)
 from onnx_bev._opdef.cases import Case
 from onnx_bev._opdef.checks import Check
 from onnx_bev._opdef.operator import DOMAIN, MAX_ELEMENTS, Operator
@@ -18,11 +27,13 @@ __all__ = [
     "F32",
     "FLOAT",
     "FLOATS",
+    "FLOAT_LIST",
     "I32",
     "I64",
     "INT",
-    "INTS",
+    "INT_LIST",
     "MAX_ELEMENTS",
+    "STRING",
     "U8",
     "Array",
     "Attribute",

@@ -25,8 +25,6 @@ class Kind(abc.ABC):
     """The name of its type in `AttributeProto`."""
     torch_type: str
     """Its type in a `torch.library` schema."""
-    torchscript_code: str
-    """How PyTorch's tracing exporter names the type."""
 
     @abc.abstractmethod
     def parse(self, value: Any) -> Any:
@@ -52,7 +50,6 @@ class _Int(Kind):
     noun = "a 32-bit integer"
     onnx_type = "INT"
     torch_type = "int"
-    torchscript_code = "i"
 
     def parse(self, value: Any) -> int | None:
         return int(value) if isinstance(value, int) and abs(value) < 2**31 else None
@@ -67,7 +64,6 @@ class _Bool(Kind):
     noun = "0 or 1"
     onnx_type = "INT"
     torch_type = "bool"
-    torchscript_code = "i"
 
     def parse(self, value: Any) -> int | None:
         return int(value) if isinstance(value, int) and value in (0, 1) else None
@@ -82,7 +78,6 @@ class _Float(Kind):
     noun = "a finite float"
     onnx_type = "FLOAT"
     torch_type = "float"
-    torchscript_code = "f"
 
     def parse(self, value: Any) -> float | None:
         if isinstance(value, int | float) and abs(value) <= _LARGEST_FLOAT32:
@@ -93,26 +88,48 @@ class _Float(Kind):
         return float(value)
 
 
-class _Ints(Kind):
-    noun = "a list of 32-bit integers"
-    onnx_type = "INTS"
-    torch_type = "int[]"
-    torchscript_code = "is"
+class _String(Kind):
+    noun = "a string"
+    onnx_type = "STRING"
+    torch_type = "str"
 
-    def parse(self, value: Any) -> tuple[int, ...] | None:
+    def parse(self, value: Any) -> str | None:
+        if isinstance(value, bytes):  # as onnx's own tools hand it over
+            return value.decode(errors="backslashreplace")
+        return value if isinstance(value, str) else None
+
+    def from_torch(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise ValueError
+        return value
+
+    def numbers(self, parsed: Any) -> Sequence[float]:
+        return []
+
+
+class _List(Kind):
+    def __init__(self, item: Kind, noun: str) -> None:
+        self._item = item
+        self.noun = noun
+        self.onnx_type = f"{item.onnx_type}S"
+        self.torch_type = f"{item.torch_type}[]"
+
+    def parse(self, value: Any) -> tuple[Any, ...] | None:
         if not isinstance(value, list | tuple):
             return None
-        items: list[Any] = [INT.parse(_without_numpy(item)) for item in value]
+        items = [self._item.parse(_without_numpy(item)) for item in value]
         return None if None in items else tuple(items)
 
-    def from_torch(self, value: Any) -> list[int]:
-        return [INT.from_torch(item) for item in value]
+    def from_torch(self, value: Any) -> list[Any]:
+        return [self._item.from_torch(item) for item in value]
 
     def numbers(self, parsed: Any) -> Sequence[float]:
         return parsed
 
 
-INT, BOOL, FLOAT, INTS = _Int(), _Bool(), _Float(), _Ints()
+INT, BOOL, FLOAT, STRING = _Int(), _Bool(), _Float(), _String()
+INT_LIST = _List(INT, "a list of 32-bit integers")
+FLOAT_LIST = _List(FLOAT, "a list of finite floats")
 
 
 def _without_numpy(value: Any) -> Any:
@@ -131,10 +148,14 @@ class Attribute:
     exclusive: bool = False
     required: bool = True
     default: Any = None
+    choices: tuple[Any, ...] = ()
+    """The only valid values, if there are few."""
 
     @property
     def allowed(self) -> str:
         """The valid values, in words."""
+        if self.choices:
+            return " or ".join(map(repr, self.choices))
         signs = (">", "<") if self.exclusive else (">=", "<=")
         bounds = [
             f"{sign} {bound:g}"
@@ -147,13 +168,18 @@ class Attribute:
         """Return `value` as a saved model holds it, or raise ValueError."""
         value = _without_numpy(value)
         parsed = self.kind.parse(value)
-        if parsed is None or not all(map(self._within_bounds, self.kind.numbers(parsed))):
+        if parsed is None or not self._is_allowed(parsed):
             raise ValueError(self.refusal(value))
         return parsed
 
     def refusal(self, value: Any) -> str:
         """The message for an invalid value."""
         return f"attribute {self.name!r} is {value!r:.60}, expected {self.allowed}"
+
+    def _is_allowed(self, parsed: Any) -> bool:
+        if self.choices:
+            return parsed in map(self.kind.parse, self.choices)
+        return all(map(self._within_bounds, self.kind.numbers(parsed)))
 
     def _within_bounds(self, number: float) -> bool:
         if self.exclusive:

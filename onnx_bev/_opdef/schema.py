@@ -92,16 +92,18 @@ def _type_constraint(types: Types) -> tuple[str, list[str], str]:
 
 
 def _attribute(attribute: Attribute) -> OpSchema.Attribute:
+    name, onnx_type = attribute.name, attribute.kind.onnx_type
     if attribute.default is not None:
-        default = helper.make_attribute(attribute.name, attribute.parse(attribute.default))
-        return OpSchema.Attribute(attribute.name, default, attribute.doc)
-    kind = getattr(OpSchema.AttrType, attribute.kind.onnx_type)
-    return OpSchema.Attribute(attribute.name, kind, attribute.doc, required=attribute.required)
+        proto_type = getattr(onnx.AttributeProto, onnx_type)  # an empty list does not tell it
+        value = attribute.parse(attribute.default)
+        default = helper.make_attribute(name, value, attr_type=proto_type)
+        return OpSchema.Attribute(name, default, attribute.doc)
+    kind = getattr(OpSchema.AttrType, onnx_type)
+    return OpSchema.Attribute(name, kind, attribute.doc, required=attribute.required)
 
 
-@functools.cache
-def register(op: Operator) -> None:
-    """Make onnx's checker and shape inference know an operator. A second call does nothing."""
+def install(op: Operator) -> None:
+    """Make onnx's checker and shape inference know an operator."""
     all_types = dict.fromkeys(spec.types for spec in op.inputs + op.outputs)
     schema = OpSchema(
         op.name,

@@ -1,43 +1,70 @@
-"""Every version of every operator of the domain."""
+"""Every version of every operator of the domain, and the one way to add one.
+
+`register` installs all that follows from a spec. Most layers are slow to import, so each joins in
+when it is first used, through `install_with`: the session's Python custom ops, PyTorch's operators
+and their export, and the references.
+"""
 
 from __future__ import annotations
 
-from onnx_bev._opdef import Operator
-from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
-from onnx_bev._ops.bev_pool_v3_grad.spec import BEV_POOL_V3_GRAD
-from onnx_bev._ops.draw_gaussian_to_heatmap.spec import DRAW_GAUSSIAN_TO_HEATMAP
-from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
-from onnx_bev._ops.gaussian.spec import GAUSSIAN
-from onnx_bev._ops.multi_scale_deformable_attn.spec import MULTI_SCALE_DEFORMABLE_ATTN
-from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
-from onnx_bev._ops.select_with_bytes_mask.spec import SELECT_WITH_BYTES_MASK
-from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
-from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
-from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
-from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
-from onnx_bev._ops.stack_knn.spec import STACK_KNN
-from onnx_bev._ops.voxelization.spec import VOXELIZATION
+import importlib
+import threading
+from collections.abc import Callable
 
-OPERATORS = (
-    BEV_POOL_V3,
-    BEV_POOL_V3_GRAD,
-    STACK_BALL_QUERY,
-    GAUSSIAN,
-    DRAW_GAUSSIAN_TO_HEATMAP,
-    SELECT_WITH_BYTES_MASK,
-    VOXELIZATION,
-    FURTHEST_POINT_SAMPLING,
-    STACK_GROUP_POINTS,
-    ROTATED_BOX_NMS,
-    MULTI_SCALE_DEFORMABLE_ATTN,
-    SPARSE_NEIGHBORS,
-    SPARSE_CONV,
-    STACK_KNN,
+from onnx_bev._opdef import Operator, schema
+
+_FOLDERS = (
+    "bev_pool_v3",
+    "bev_pool_v3_grad",
+    "stack_ball_query",
+    "gaussian",
+    "draw_gaussian_to_heatmap",
+    "select_with_bytes_mask",
+    "voxelization",
+    "furthest_point_sampling",
+    "stack_group_points",
+    "rotated_box_nms",
+    "multi_scale_deformable_attn",
+    "sparse_neighbors",
+    "sparse_conv",
+    "stack_knn",
 )
-OPSET = max(op.since for op in OPERATORS)
+"""Each has a `spec.py`, whose Operator has the folder's name in capitals."""
+
+OPERATORS: list[Operator] = []
+"""The operators that are installed in every layer. Only `register` adds to it."""
+
+_installers: list[Callable[[Operator], None]] = [schema.install]
+_lock = threading.RLock()
 
 
-def operators(opset: int = OPSET) -> dict[str, Operator]:
+def register(op: Operator) -> None:
+    """Make an operator known everywhere. It may be called at any time, also while sessions run."""
+    with _lock:
+        if op in OPERATORS:
+            return
+        for install in _installers:
+            install(op)
+        OPERATORS.append(op)
+
+
+def install_with(install: Callable[[Operator], None]) -> None:
+    """Call `install` for every operator: now for those registered, and later for each new one."""
+    with _lock:
+        for op in OPERATORS:
+            install(op)
+        _installers.append(install)
+
+
+def newest_opset() -> int:
+    return max(op.since for op in OPERATORS)
+
+
+def operators(opset: int | None = None) -> dict[str, Operator]:
     """The newest version of each operator that `opset` has, by name."""
     oldest_first = sorted(OPERATORS, key=lambda op: op.since)
-    return {op.name: op for op in oldest_first if op.since <= opset}
+    return {op.name: op for op in oldest_first if opset is None or op.since <= opset}
+
+
+for _folder in _FOLDERS:
+    register(getattr(importlib.import_module(f"{__package__}.{_folder}.spec"), _folder.upper()))

@@ -22,9 +22,9 @@ from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array, Operator
 from onnx_bev._opdef.shapes import Shape, may_match, show
 from onnx_bev._opdef.tensors import elem_type
-from onnx_bev._ops.registry import OPERATORS
+from onnx_bev._ops.registry import install_with
 from onnx_bev._passes.foreign.faults import explain
-from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
+from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN, NodeKind
 from onnx_bev._runtime import lifecycle, runs
 
 Runner = Callable[[Sequence[Array]], Sequence[Any]]
@@ -108,14 +108,13 @@ def release(handles: Sequence[int]) -> None:
         del _targets[handle]
 
 
-def op_type(op: Operator, inputs: int) -> str:
-    return f"{op.name}_{op.since}_{inputs}"
+node_kinds: dict[tuple[Operator, int], NodeKind] = {}
+"""The bridge node for an operator and a number of fed inputs."""
 
 
-def operator_behind(name: str) -> str | None:
+def operator_behind(op_type: str) -> str | None:
     """The name of our operator for which an `op_type` stands, if it is a bridge node's."""
-    versions = {f"{op.name}_{op.since}": op.name for op in OPERATORS}
-    return versions.get(name.rpartition("_")[0])
+    return next((op.name for (op, _), kind in node_kinds.items() if kind.op_type == op_type), None)
 
 
 def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
@@ -125,7 +124,7 @@ def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
     return tuple([output.wrap(array, target.label) for output, array in pairs])
 
 
-def _register(op: Operator) -> None:
+def _install(op: Operator) -> None:
     dtypes = [np.dtype(spec.types.widest) for spec in op.outputs]
     unknown = Target(lambda arrays: (), [Output(dtype, None, False) for dtype in dtypes], "", "")
 
@@ -143,14 +142,15 @@ def _register(op: Operator) -> None:
 
     # An omitted input makes a graph invalid here, so there is an op for each number of inputs.
     for count in range(len(op.inputs) + 1):
+        # Adding an op to a domain that a live session uses segfaults. So each op has a domain of
+        # its own, which never grows, and an operator can be added at any time.
+        kind = NodeKind(f"{PRIVATE_DOMAIN}{len(node_kinds)}", f"{op.name}_{op.since}_{count}", 1)
         onnx_op(
-            op_type=f"{PRIVATE_DOMAIN}::{op_type(op, count)}",
+            op_type=f"{kind.domain}::{kind.op_type}",
             inputs=[PyOp.dt_int64, *[PyOp.undefined] * count],
             outputs=[elem_type(dtype.name) for dtype in dtypes],
         )(python_op)
+        node_kinds[op, count] = kind
 
 
-# Adding an op to a domain that a live session uses segfaults. So all are added at once, under the
-# import lock.
-for _op in OPERATORS:
-    _register(_op)
+install_with(_install)

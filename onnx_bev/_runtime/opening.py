@@ -15,9 +15,9 @@ from onnx_bev._passes.files.loading import collector_paused, from_proto, seriali
 from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
 from onnx_bev._passes.resolving.unknown import (
-    PRIVATE_DOMAIN,
     NodeKind,
     extension_knows,
+    is_private,
     is_standard,
     knows,
 )
@@ -53,9 +53,9 @@ def plan_opening(source: Source, options: SessionOptions | None, handles: list[i
 
     loaded = from_proto(proto, source)
     folder = settle_weights(loaded, options)
-    make_private(loaded, options, handles)
+    kernels = make_private(loaded, options, handles)
     needs = dataclasses.replace(
-        needs, extension=needs.extension or bool(handles), kernels=bool(handles), data_folder=folder
+        needs, extension=needs.extension or bool(kernels), kernels=kernels, data_folder=folder
     )
     return Opening(serialize(loaded.model).SerializeToString(), needs)
 
@@ -75,7 +75,8 @@ def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
 
 
 def _is_ours_or_foreign(kind: NodeKind) -> bool:
-    return kind.domain in (DOMAIN, PRIVATE_DOMAIN) or (kind.domain, kind.op_type) in CONVERTERS
+    is_ours = kind.domain == DOMAIN or is_private(kind.domain)
+    return is_ours or (kind.domain, kind.op_type) in CONVERTERS
 
 
 def _library_needs(kinds: set[NodeKind], options: SessionOptions | None) -> Needs:

@@ -11,18 +11,15 @@ from pathlib import Path
 
 import onnx
 from onnxruntime import ExecutionMode, SessionOptions
-from onnxruntime.capi._pybind_state import InferenceSession as NativeSession
 from onnxruntime_extensions import Opdef, get_library_path
 
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
-from onnx_bev._ops.registry import OPERATORS
-from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN, NodeKind, knows
+from onnx_bev._passes.resolving.unknown import NodeKind, knows, native_session_class
 from onnx_bev._runtime import bridge
 
 _SPINNING = "session.intra_op.allow_spinning"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-_BRIDGE_OP = NodeKind(PRIVATE_DOMAIN, bridge.op_type(OPERATORS[0], 0), 1)
 _EXTENSION_OP = NodeKind("ai.onnx.contrib", "NegPos", 1)
 _EMPTY_MODEL = onnx.parser.parse_model(
     '<ir_version: 8, opset_import: ["": 18]> g (float x) => (float y) { y = Identity(x) }'
@@ -31,7 +28,7 @@ _EMPTY_MODEL = onnx.parser.parse_model(
 _lock = threading.RLock()
 """Held while the user's options differ from what the user set."""
 _python_op_counts: weakref.WeakKeyDictionary[SessionOptions, int] = weakref.WeakKeyDictionary()
-"""The user's options into which we loaded the extension, and how many Python ops it then had."""
+"""The user's options into which we loaded the extension, with `_others_python_ops` at that time."""
 
 
 def _new_lock() -> None:
@@ -47,11 +44,16 @@ class Needs:
     """What a model asks of its options."""
 
     extension: bool = False
-    kernels: bool = False
-    """Whether it has our nodes."""
+    kernels: frozenset[NodeKind] = frozenset()
+    """The bridge nodes that stand for its nodes of ours."""
     users_library: bool = False
     """Whether it has a node that only a library in the user's options has."""
     data_folder: Path | None = None
+
+    @property
+    def own_options(self) -> bool:
+        """Whether the user's options will not do as they are."""
+        return self.extension or self.data_folder is not None
 
 
 def _entry(options: SessionOptions, key: str) -> str:
@@ -85,7 +87,7 @@ def copy(options: SessionOptions | None) -> SessionOptions:
     if options is None:
         return SessionOptions()
     with without_profiling(options):
-        result = NativeSession(options, _EMPTY_MODEL, False, False).session_options
+        result = native_session_class()(options, _EMPTY_MODEL, False, False).session_options
     result.enable_profiling = options.enable_profiling
     return result
 
@@ -136,23 +138,29 @@ def _adjusted(options: SessionOptions, needs: Needs) -> Iterator[None]:
             options.add_session_config_entry(_DATA_FOLDER, "")
 
 
+def _others_python_ops() -> int:
+    """How many Python ops the extension has, without ours, whose domains never grow."""
+    return len(Opdef._odlist) - len(bridge.node_kinds)
+
+
 def _load_extension_once(options: SessionOptions, needs: Needs) -> None:
     """Loading it a second time would break every later session with these options."""
-    python_ops = len(Opdef._odlist)
-    if options in _python_op_counts:
-        # The options point into a list of ops that has since moved, so using them would segfault.
-        if _python_op_counts[options] != python_ops:
-            raise Error(
-                "a Python operator was registered after these SessionOptions were first used; "
-                "make new ones"
-            )
-        return
+    too_old = Error(
+        "a Python operator was registered after these SessionOptions were first used; make new ones"
+    )
+    python_ops = _others_python_ops()
+    # The options point into a list of ops that has since moved, so using them would segfault.
+    if _python_op_counts.get(options, python_ops) != python_ops:
+        raise too_old
     with without_profiling(options):
-        has_extension, has_bridge = knows(options, _EXTENSION_OP), knows(options, _BRIDGE_OP)
+        has_extension = knows(options, _EXTENSION_OP)
+        has_bridge = all(knows(options, kind) for kind in needs.kernels)
     if not has_extension:
         options.register_custom_ops_library(get_library_path())
         _python_op_counts[options] = python_ops
-    elif needs.kernels and not has_bridge:
+    elif not has_bridge and options in _python_op_counts:
+        raise too_old
+    elif not has_bridge:
         raise Error(
             "these SessionOptions loaded onnxruntime-extensions before onnx_bev added its "
             "operators; leave out that register_custom_ops_library call, since onnx_bev makes it"

@@ -12,7 +12,7 @@ from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.graph.values import dtype_of
 from onnx_bev._passes.resolving.resolve import Resolved, resolve
-from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN, unrunnable_nodes
+from onnx_bev._passes.resolving.unknown import NodeKind, unrunnable_nodes
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.rewrite import bind, rewrite
@@ -23,8 +23,12 @@ _CAST_LIKE_OPSET = 15
 
 def make_private(
     loaded: Loaded, options: onnxruntime.SessionOptions | None, handles: list[int]
-) -> None:
-    """Convert the model, and replace our nodes. The bridge's handles are added to `handles`."""
+) -> frozenset[NodeKind]:
+    """Convert the model, and replace our nodes. The bridge's handles are added to `handles`.
+
+    Returns:
+        The kinds of bridge node that the model now has.
+    """
     model = loaded.model
     resolved = _resolve(loaded)
     threads = options.intra_op_num_threads if options else 0
@@ -33,13 +37,15 @@ def make_private(
         bind(model, site, resolved.constants, Context(threads, buffers)) for site in resolved.sites
     ]
     sweep.restore(model)
+    kinds = set()
     for site, (target, fed) in zip(resolved.sites, bound, strict=True):
         handles.append(bridge.add(target))
-        rewrite(site, target, fed, handles[-1], model.opset_imports[""])
+        rewrite(model, site, target, fed, handles[-1])
+        kinds.add(bridge.node_kinds[site.op, len(fed)])
     model.opset_imports.pop(DOMAIN, None)
     if resolved.sites:
-        model.opset_imports[PRIVATE_DOMAIN] = 1
         NameFixPass()(model)
+    return frozenset(kinds)
 
 
 def _resolve(loaded: Loaded) -> Resolved:

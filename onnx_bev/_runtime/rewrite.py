@@ -14,7 +14,6 @@ from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.graph.editing import replace, trace_for
 from onnx_bev._passes.graph.values import dtype_of, is_used, label, shape_of
 from onnx_bev._passes.resolving.sites import Site
-from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime import bridge, padding
 from onnx_bev._tracing import Term, Trace, data_type
@@ -52,13 +51,16 @@ def _is_direct(model: ir.Model, spec: TensorSpec, value: ir.Value) -> bool:
     return math.prod(shape) * np.dtype(spec.types.widest).itemsize <= _LARGEST_DIRECT_BYTES
 
 
-def rewrite(site: Site, target: bridge.Target, fed: list[str], handle: int, opset: int) -> None:
+def rewrite(
+    model: ir.Model, site: Site, target: bridge.Target, fed: list[str], handle: int
+) -> None:
     """Replace the site's node with a bridge node that passes `handle` and the `fed` inputs."""
     node, op = site.node, site.op
-    g = trace_for(node, opset)
+    g = trace_for(node, model.opset_imports[""])
     operands = [_operand(g, spec, site.inputs[spec.name]) for spec in op.inputs if spec.name in fed]
-    op_type = bridge.op_type(op, len(fed))
-    raw_results = g.op(op_type, handle, *operands, outputs=len(op.outputs), domain=PRIVATE_DOMAIN)
+    domain, op_type, opset = bridge.node_kinds[op, len(fed)]
+    model.opset_imports[domain] = opset
+    raw_results = g.op(op_type, handle, *operands, outputs=len(op.outputs), domain=domain)
     g.tape.nodes[-1].name = node.name or g.tape.nodes[-1].name
 
     results: list[Term | None] = []

@@ -16,10 +16,12 @@ from onnx_bev._errors import ModelError, raise_problems
 from onnx_bev._passes.files.loading import from_proto
 from onnx_bev._passes.files.reading import Source, read_proto
 from onnx_bev._passes.resolving.unknown import is_about_unknown_node, unrunnable_nodes
+from onnx_bev._private_names import NameIsGone, private
 from onnx_bev._runtime import bridge, feeds, lifecycle, options, runs
 from onnx_bev._runtime.opening import plan_opening
 
 _async_pool = Pool("onnx_bev-async")
+_CUSTOM_NODES = "Running a model with custom nodes"
 
 
 class InferenceSession(onnxruntime.InferenceSession):
@@ -50,6 +52,8 @@ class InferenceSession(onnxruntime.InferenceSession):
         weakref.finalize(self, bridge.release, handles).atexit = False
         opening = plan_opening(path_or_bytes, sess_options, handles)
         self._bev_needs = opening.needs
+        if opening.needs.own_options:  # onnxruntime would not call our override
+            private("onnxruntime:InferenceSession._create_inference_session", _CUSTOM_NODES)
         if handles and sess_options and sess_options.optimized_model_filepath:
             message = "the optimised model holds private nodes: read it, but do not run it"
             warnings.warn(message, stacklevel=2)
@@ -65,10 +69,14 @@ class InferenceSession(onnxruntime.InferenceSession):
 
     def _create_inference_session(self, *args: Any, **kwargs: Any) -> None:
         """onnxruntime calls this to open the session, and again when its providers change."""
-        given, needs = self._sess_options_initial, self._bev_needs
-        if not needs.extension and not needs.data_folder:
+        needs = self._bev_needs
+        if not needs.own_options:
             super()._create_inference_session(*args, **kwargs)
             return
+        for name in ("_sess_options", "_sess_options_initial"):
+            if not hasattr(self, name):
+                raise NameIsGone(f"onnxruntime:InferenceSession.{name}", _CUSTOM_NODES)
+        given = self._sess_options_initial
         with options.prepared(given, needs) as prepared:
             self._sess_options = prepared
             super()._create_inference_session(*args, **kwargs)
@@ -157,7 +165,7 @@ class InferenceSession(onnxruntime.InferenceSession):
         or if the interpreter exited first.
         """
         feed = dict(input_feed)
-        self._validate_input(list(feed))
+        private("onnxruntime:InferenceSession._validate_input", "run_async")(self, list(feed))
 
         def work() -> None:
             try:

@@ -11,7 +11,9 @@ from torch.autograd.forward_ad import unpack_dual
 from onnx_bev._errors import Error, InputError
 from onnx_bev._opdef import Attribute, Operator, TensorSpec
 from onnx_bev._opdef.shapes import show
+from onnx_bev._private_names import NameIsGone
 from onnx_bev.torch._library import torch_op
+from onnx_bev.torch._nodes import REGISTRY
 
 _INT32_MAX = 2**31 - 1
 
@@ -23,6 +25,8 @@ def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
     attributes = [plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes]
     if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
         _refuse_forward_mode(op, tensors)
+    if REGISTRY.original is None and torch.compiler.is_exporting():
+        REGISTRY.warn()
     return torch_op(op)(*tensors, *attributes)
 
 
@@ -75,7 +79,14 @@ def assume_some_rows(tensor: Tensor) -> None:
     The exported file does not rely on it, and takes no rows too.
     """
     if torch.compiler.is_exporting():
-        torch._check(tensor.shape[0] > 0)
+        assume(tensor.shape[0] > 0)
+
+
+def assume(condition: Any) -> None:
+    """Tell PyTorch's compiler something about a size that depends on the data."""
+    if not hasattr(torch, "_check"):  # the compiler can follow this test, but not `private`
+        raise NameIsGone("torch:_check", "Compiling or exporting a size that depends on the data")
+    torch._check(condition)
 
 
 def require(function: str, name: str, tensor: Tensor, *pattern: int | str) -> None:

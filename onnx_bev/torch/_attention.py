@@ -11,6 +11,8 @@ from onnx_bev._ops.multi_scale_deformable_attn.spec import MULTI_SCALE_DEFORMABL
 from onnx_bev.torch._apply import apply, require
 from onnx_bev.torch._library import differentiable
 
+__all__ = ["deformable_aggregation", "multi_scale_deformable_attn"]
+
 
 def multi_scale_deformable_attn(
     value: Tensor,
@@ -21,6 +23,8 @@ def multi_scale_deformable_attn(
     im2col_step: int = 64,
 ) -> Tensor:
     """MMCV's `MultiScaleDeformableAttnFunction.apply`. Differentiable in its three float inputs.
+
+    It exports as MultiScaleDeformableAttn.
 
     Args:
         value: `[B, K, heads, C]`.
@@ -54,6 +58,8 @@ def deformable_aggregation(
     weights: Tensor,
 ) -> Tensor:
     """Sparse4D's `deformable_aggregation_function`. Differentiable in its three float inputs.
+
+    It exports as MultiScaleDeformableAttn.
 
     Args:
         feature_maps: `[B, K, E]`: the pixels of all L levels of all N cameras.

@@ -9,6 +9,8 @@ from onnx_bev._ops.draw_gaussian_to_heatmap.spec import DRAW_GAUSSIAN_TO_HEATMAP
 from onnx_bev._ops.gaussian.spec import GAUSSIAN
 from onnx_bev.torch._apply import apply, require
 
+__all__ = ["npu_draw_gaussian_to_heatmap", "npu_gaussian"]
+
 
 def npu_gaussian(
     boxes: Tensor,
@@ -27,6 +29,8 @@ def npu_gaussian(
     max_objs: int = 500,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """DrivingSDK's `npu_gaussian`: encode boxes as CenterPoint's targets.
+
+    It exports as Gaussian.
 
     Args:
         boxes: `[N, K]`: x, y, z, dx, dy, dz, yaw, then any extras.
@@ -82,6 +86,8 @@ def npu_draw_gaussian_to_heatmap(
     num_classes: int,
 ) -> Tensor:
     """DrivingSDK's `npu_draw_gaussian_to_heatmap`: draw each box on its class's plane.
+
+    It exports as DrawGaussianToHeatmap.
 
     Args:
         mask: At least n long. 0 skips a box.

@@ -18,7 +18,7 @@ from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.call import call
 from onnx_bev._opdef.inference import TensorType, infer
 from onnx_bev._opdef.shapes import Dim, Shape
-from onnx_bev._ops.registry import OPERATORS
+from onnx_bev._ops.registry import install_with
 
 
 def torch_op(op: Operator) -> Any:
@@ -95,7 +95,7 @@ def _schema(op: Operator) -> str:
     return f"({', '.join(parameters)}) -> {results}"
 
 
-def _define(op: Operator) -> None:
+def _install(op: Operator) -> None:
     def run(*args: Any) -> Any:
         return _run(op, *args)
 
@@ -104,16 +104,30 @@ def _define(op: Operator) -> None:
     definition.register_fake(functools.partial(_fake, op))
 
 
-def differentiable(op: Operator) -> Any:
-    """Register `backward(grad, *inputs)`, which returns the gradients by the inputs' names."""
+def differentiable(op: Operator, *, reads: Sequence[str] = ()) -> Any:
+    """Register `backward(*grads, *inputs, **attrs)`, which returns gradients by the inputs' names.
+
+    It gets one gradient for each float output, and by keyword the outputs named in `reads`. Only
+    those are kept, since PyTorch refuses an edit in place, such as a ReLU's, to one that is.
+    """
+    output_names = [spec.name for spec in op.outputs]
+    float_slots = [slot for slot, spec in enumerate(op.outputs) if spec.types.widest == "float32"]
 
     def save(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.save_for_backward(*split(op, inputs)[0])
+        tensors, ctx.attrs = split(op, inputs)
+        outputs = output if len(op.outputs) > 1 else [output]
+        ctx.save_for_backward(*tensors, *(outputs[output_names.index(name)] for name in reads))
 
     def register(backward: Any) -> Any:
-        def run(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-            inputs = ctx.saved_tensors
-            by_name = backward(grad, *inputs)
+        def run(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+            saved = ctx.saved_tensors
+            inputs, outputs = saved[: len(op.inputs)], saved[len(op.inputs) :]
+            by_name = backward(
+                *(output_grads[slot] for slot in float_slots),
+                *inputs,
+                **ctx.attrs,
+                **dict(zip(reads, outputs, strict=True)),
+            )
             grads: list[Tensor | None] = [None] * (len(op.inputs) + len(op.attributes))
             for slot, (spec, tensor) in enumerate(zip(op.inputs, inputs, strict=True)):
                 if tensor is not None and spec.name in by_name:
@@ -126,5 +140,4 @@ def differentiable(op: Operator) -> Any:
     return register
 
 
-for _op in OPERATORS:
-    _define(_op)
+install_with(_install)

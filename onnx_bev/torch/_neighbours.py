@@ -8,11 +8,15 @@ from onnx_bev._ops.stack_knn.spec import STACK_KNN
 from onnx_bev.torch._apply import apply, require
 from onnx_bev.torch._points import equal_counts, grouping_operation, unstack
 
+__all__ = ["gather_points", "knn", "stack_knn", "three_interpolate", "three_nn"]
+
 
 def stack_knn(
     k: int, xyz: Tensor, center_xyz: Tensor, xyz_batch_cnt: Tensor, center_xyz_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Find each centre's nearest points, in a batch whose frames are stacked along the first axis.
+
+    It exports as StackKnn.
 
     Args:
         k: The points to find.
@@ -44,6 +48,8 @@ def _batched_knn(function: str, k: int, xyz: Tensor, centers: Tensor) -> tuple[T
 def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool = False) -> Tensor:
     """MMCV's `knn`: find each centre's nearest points.
 
+    It exports as StackKnn.
+
     Args:
         k: The points to find.
         xyz: The points, `[B, N, 3]`.
@@ -66,6 +72,8 @@ def knn(k: int, xyz: Tensor, center_xyz: Tensor | None = None, transposed: bool 
 def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
     """MMCV's `three_nn`: find each target's three nearest sources. It has no gradient.
 
+    It exports as StackKnn.
+
     Args:
         target: `[B, N, 3]`.
         source: `[B, M, 3]`.
@@ -82,6 +90,8 @@ def three_nn(target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
 
 def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tensor:
     """MMCV's `three_interpolate`: a weighted sum of three points' features. Differentiable.
+
+    It exports as StackGroupPoints.
 
     Args:
         features: `[B, C, M]`.
@@ -100,6 +110,8 @@ def three_interpolate(features: Tensor, indices: Tensor, weight: Tensor) -> Tens
 
 def gather_points(features: Tensor, indices: Tensor) -> Tensor:
     """MMCV's `gather_points`: take some points' features. Differentiable in `features`.
+
+    It exports as StackGroupPoints.
 
     Args:
         features: `[B, C, N]`.

@@ -9,11 +9,15 @@ from onnx_bev._errors import InputError
 from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
 from onnx_bev.torch._apply import apply, require
 
+__all__ = ["multiclass_nms3d", "nms3d", "nms_rotated"]
+
 _LARGEST = torch.finfo(torch.float32).max
 
 
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """MMCV's `nms3d`: suppress boxes that overlap a better one in the x-y plane.
+
+    It exports as RotatedBoxNms.
 
     Args:
         boxes: `[N, 7]`: x, y, z, dx, dy, dz and yaw.
@@ -47,6 +51,8 @@ def multiclass_nms3d(
     post_max: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Suppress overlapping boxes within each class. It exports rightly from any example.
+
+    It exports as RotatedBoxNms for each class.
 
     Args:
         boxes: `[N, 7 or more]`: x, y, z, dx, dy, dz, yaw, then any extras.
@@ -93,6 +99,8 @@ def nms_rotated(
     clockwise: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """MMCV's `nms_rotated`: suppress rectangles that overlap a better one.
+
+    It exports as RotatedBoxNms.
 
     Args:
         dets: `[N, 5]`: the centre's x and y, the width, the height and the angle in radians.

@@ -6,16 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.inference import TensorType, infer
-from onnx_bev._ops.registry import OPERATORS
+from onnx_bev._ops.registry import OPERATORS, install_with
 from onnx_bev.torch._library import split, torch_op
-from onnx_bev.torch._opsets import SINCE_ATTRIBUTE
+from onnx_bev.torch._opsets import DEFAULT_STAMP, SINCE_ATTRIBUTE, TRACING_STAMP
+from onnx_bev.torch._patching import Patch
 
 _OLDEST_STANDARD_OPSET = 9
-_stock_registry = ONNXRegistry.from_torchlib
 
 
 def _node_attributes(op: Operator, given: dict[str, Any]) -> dict[str, Any]:
@@ -26,6 +25,8 @@ def _translation(op: Operator) -> Callable[..., Any]:
     def translate(*args: Any) -> Any:
         from onnxscript import values
 
+        if op.since > 1:
+            DEFAULT_STAMP.require()
         inputs, given = split(op, args)
         node = values.Op(values.Opset(DOMAIN, op.since), op.name)
         return node(*inputs, **_node_attributes(op, given))
@@ -42,16 +43,31 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
     return {torch_op(op): _translation(op) for op in OPERATORS}
 
 
-def _registry_with_ours(*args: Any, **kwargs: Any) -> ONNXRegistry:
+def _registry_with_ours(stock_registry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """The default exporter's table of operators, which has no public way to add to it for good.
 
     The public `torch.onnx.ops.symbolic` is no cure. Strict capture does not reach it, and a size
     that depends on data could not be read from the node's output.
     """
-    registry = _stock_registry(*args, **kwargs)
+    registry = stock_registry(*args, **kwargs)
     for target, translate in translation_table().items():
         registry.register_op(target, translate)
     return registry
+
+
+REGISTRY = Patch(
+    "torch.onnx._internal.exporter._registration:ONNXRegistry.from_torchlib",
+    "Exporting our nodes without `custom_translation_table=onnx_bev.torch.translation_table()`",
+    _registry_with_ours,
+)
+
+
+def _traced_constant(value: Any) -> Any:
+    """An attribute's value, which the tracer recorded as a constant or as a list of them."""
+    node = value.node()
+    if node.kind() == "prim::ListConstruct":
+        return [_traced_constant(item) for item in node.inputs()]
+    return node.s("value") if node.kindOf("value") == "s" else node.t("value").tolist()
 
 
 def _traced_type(value: Any) -> TensorType:
@@ -64,13 +80,14 @@ def _torchscript_symbolic(op: Operator) -> Callable[..., Any]:
 
     def symbolic(g: Any, *args: Any) -> Any:
         inputs, given = split(op, args)
-        attrs, suffixed = {}, {}
-        for attribute in op.attributes:
-            code: Any = attribute.kind.torchscript_code
-            value = torch.onnx.symbolic_helper._parse_arg(given[attribute.name], code)
-            attrs[attribute.name] = value
-            suffixed[f"{attribute.name}_{code[0]}"] = value  # a list has its elements' suffix
+        attrs = _node_attributes(op, {name: _traced_constant(item) for name, item in given.items()})
+        # The exporter reads a type from a name's suffix: "_i" for INT and INTS, "_f" or "_s".
+        suffixed = {
+            f"{attribute.name}_{attribute.kind.onnx_type[0].lower()}": attrs[attribute.name]
+            for attribute in op.attributes
+        }
         if op.since > 1:
+            TRACING_STAMP.require()
             suffixed[f"{SINCE_ATTRIBUTE}_i"] = op.since
         results = g.op(f"{DOMAIN}::{op.name}", *inputs, outputs=len(op.outputs), **suffixed)
 
@@ -93,8 +110,10 @@ def _torchscript_symbolic(op: Operator) -> Callable[..., Any]:
     return symbolic
 
 
-ONNXRegistry.from_torchlib = staticmethod(_registry_with_ours)  # type: ignore[method-assign]
-for _op in OPERATORS:
-    torch.onnx.register_custom_op_symbolic(
-        f"{DOMAIN}::{_op.function_name}", _torchscript_symbolic(_op), _OLDEST_STANDARD_OPSET
-    )
+def _install(op: Operator) -> None:
+    name = f"{DOMAIN}::{op.function_name}"
+    torch.onnx.register_custom_op_symbolic(name, _torchscript_symbolic(op), _OLDEST_STANDARD_OPSET)
+
+
+if hasattr(torch.onnx, "register_custom_op_symbolic"):  # it will go with the tracing exporter
+    install_with(_install)

@@ -12,8 +12,10 @@ from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
-from onnx_bev.torch._apply import apply, assume_some_rows, require
+from onnx_bev.torch._apply import apply, assume, assume_some_rows, require
 from onnx_bev.torch._library import differentiable
+
+__all__ = ["ball_query", "furthest_point_sample", "grouping_operation", "voxelization"]
 
 
 def equal_counts(batch: Tensor) -> Tensor:
@@ -40,6 +42,8 @@ def ball_query(
 
     It has two forms. With counts, the frames of a batch are stacked along the first axis. Without,
     the points, the centres and the result have a batch axis in front.
+
+    It exports as StackBallQuery.
 
     Args:
         min_radius: Must be 0 without counts. With them it has no effect, as upstream.
@@ -81,6 +85,8 @@ def _batched_ball_query(
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     """MMCV's `furthest_point_sample`: pick points that are far apart, starting with the first.
 
+    It exports as FurthestPointSampling.
+
     Args:
         points_xyz: `[B, N, 3]`.
         num_points: How many to pick. It may exceed N.
@@ -104,6 +110,8 @@ def grouping_operation(
     """MMCV's `grouping_operation`: gather each ball's features. Differentiable in `features`.
 
     Like `ball_query`, it has a form with counts and one with a batch axis.
+
+    It exports as StackGroupPoints.
 
     Args:
         features: `[N, C]` with counts, and `[B, C, N]` without.
@@ -160,6 +168,8 @@ def voxelization(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """MMCV's hard `voxelization`: group points into voxels or pillars.
 
+    It exports as Voxelization.
+
     Args:
         points: `[N, C]`: x, y, z, then any features.
         voxel_size: Along x, y and z.
@@ -182,8 +192,9 @@ def voxelization(
         found = voxel_num.long()[0]
     else:
         found = voxel_num.item()
-        torch._check(found >= 0)
-        torch._check(found <= max_voxels)
+        if torch.compiler.is_compiling():
+            assume(found >= 0)
+            assume(found <= max_voxels)
     voxels = voxels[:found].to(points.dtype)
     assume_some_rows(voxels)
     return voxels, coors[:found], counts[:found]

@@ -11,8 +11,11 @@ from onnx_bev._errors import InputError, ModelError
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._ops.bev_pool_v3_grad.spec import BEV_POOL_V3_GRAD
 from onnx_bev._passes.foreign.intervals import expand_arrays
+from onnx_bev._private_names import NameIsGone
 from onnx_bev.torch._apply import apply, plain, require
 from onnx_bev.torch._library import differentiable
+
+__all__ = ["bev_pool", "bev_pool_v2", "bev_pool_v3", "bev_pool_v3_grad"]
 
 
 def _cells(coords: Tensor, b: int, d: int, h: int, w: int) -> Tensor:
@@ -34,6 +37,8 @@ def bev_pool_v3(
     bev_feat_shape: Sequence[int],
 ) -> Tensor:
     """DrivingSDK's `bev_pool_v3`. Differentiable in `depth` and `feat`.
+
+    It exports as BEVPoolV3.
 
     Args:
         depth: Usually `[B, N, D, H, W]`, or None.
@@ -82,6 +87,8 @@ def bev_pool_v2(
     BEVDet's own intervals cover every rank. Ranks padded beyond them work in eager mode only: a
     compiled model refuses them, and an exported one has no intervals and sums every rank.
 
+    It exports as BEVPoolV3. Differentiable in `depth` and `feat`.
+
     Args:
         depth: As for `bev_pool_v3`.
         feat: As for `bev_pool_v3`.
@@ -101,6 +108,8 @@ def bev_pool_v2(
     ranks_depth, ranks_feat, ranks_bev = map(_as_integers, (ranks_depth, ranks_feat, ranks_bev))
     if torch.compiler.is_compiling():
         if not torch.compiler.is_exporting():
+            if not hasattr(torch, "_assert_async"):
+                raise NameIsGone("torch:_assert_async", "Compiling bev_pool_v2")
             covered = interval_lengths.sum() == ranks_bev.shape[0]
             torch._assert_async(covered, "bev_pool_v2: the ranks are padded")
     elif not torch.jit.is_tracing():
@@ -129,6 +138,8 @@ def _inside_intervals(starts: Tensor, lengths: Tensor, cells: Tensor) -> list[Te
 def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> Tensor:
     """BEVFusion's `bev_pool`: sum each point's features into its cell. Differentiable in `feats`.
 
+    It exports as BEVPoolV3.
+
     Args:
         feats: `[P, C]`.
         coords: `[P, 4]`: each point's row, column, level along z, and frame.
@@ -156,6 +167,8 @@ def bev_pool_v3_grad(
 ) -> tuple[Tensor | None, Tensor]:
     """The BEVPoolV3Grad operator, which autograd calls for you.
 
+    It exports as BEVPoolV3Grad.
+
     Args:
         grad_out: The gradient of the grid as the node has it, `[B, D, H, W, C]`.
         depth: As given to `bev_pool_v3`.
@@ -176,5 +189,5 @@ def bev_pool_v3_grad(
 
 
 @differentiable(BEV_POOL_V3)
-def _backward(grad: Tensor, *inputs: Tensor) -> dict[str, Tensor | None]:
+def _backward(grad: Tensor, *inputs: Tensor, **attrs: int) -> dict[str, Tensor | None]:
     return dict(zip(("depth", "feat"), bev_pool_v3_grad(grad, *inputs), strict=True))

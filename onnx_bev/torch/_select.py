@@ -10,9 +10,13 @@ from onnx_bev._ops.select_with_bytes_mask.spec import SELECT_WITH_BYTES_MASK
 from onnx_bev.torch._apply import apply
 from onnx_bev.torch._library import differentiable
 
+__all__ = ["select_with_bytes_mask"]
+
 
 def select_with_bytes_mask(src0: Tensor | float, src1: Tensor | float, mask: Tensor) -> Tensor:
     """Take `src0` where the mask is zero, and `src1` elsewhere. Differentiable in both.
+
+    It exports as SelectWithBytesMask.
 
     Args:
         src0: `[R, C]`; or, if `src1` is that, a number or a tensor of one element.

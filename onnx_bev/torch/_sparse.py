@@ -12,6 +12,8 @@ from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
 from onnx_bev.torch._apply import apply, assume_some_rows
 from onnx_bev.torch._library import differentiable
 
+__all__ = ["sparse_conv", "sparse_neighbors"]
+
 
 def sparse_neighbors(
     indices: Tensor,
@@ -24,6 +26,8 @@ def sparse_neighbors(
     submanifold: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Build the table that `sparse_conv` reads.
+
+    It exports as SparseNeighbors.
 
     Args:
         indices: `[N, 1 + D]`: each occupied cell's batch, then its D = 2 or 3 coordinates.
@@ -60,6 +64,8 @@ def sparse_conv(
     features: Tensor, neighbors: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """Convolve the features of a grid's occupied cells. Differentiable in its float inputs.
+
+    It exports as SparseConv.
 
     Args:
         features: `[N, Cin]`.

@@ -1,4 +1,5 @@
-"""Pooling in standard operators.
+"""With constant ranks, Gather and MatMul by groups of cells; memory grows with the grid. With ranks
+as inputs, a sort, MatMul on blocks and ScatterElements; memory grows with points x channels.
 
 `ScatterND(reduction="add")` is no option: in onnxruntime it races on repeated indices.
 ScatterElements is right but slow for each element, so both forms here do most of the adding with

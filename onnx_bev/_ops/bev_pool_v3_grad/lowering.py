@@ -1,3 +1,5 @@
+"""A sort, MatMul on blocks and ScatterElements. Memory grows with points x channels."""
+
 from __future__ import annotations
 
 from onnx_bev._ops.bev_pool_v3.lowering import scatter_rows

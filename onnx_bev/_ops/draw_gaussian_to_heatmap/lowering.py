@@ -1,4 +1,7 @@
-"""A Loop over the classes, and within it over chunks of boxes. A box is a row times a column."""
+"""A Loop over the classes, and within it over chunks of boxes, with four million cells at once.
+
+A box is a row times a column.
+"""
 
 from __future__ import annotations
 

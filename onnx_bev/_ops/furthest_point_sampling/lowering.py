@@ -1,4 +1,4 @@
-"""The plain algorithm, as a Loop."""
+"""A Loop with one step for each sample."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The spec's formulas, on all boxes at once."""
+"""Elementwise operators and Gather, on all boxes at once."""
 
 from __future__ import annotations
 

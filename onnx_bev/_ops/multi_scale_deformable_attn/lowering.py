@@ -1,4 +1,7 @@
-"""One Gather and one MatMul for each corner, so that the levels may stay dynamic."""
+"""One Gather and one MatMul for each corner. Memory grows with samples x channels.
+
+That lets the levels stay dynamic.
+"""
 
 from __future__ import annotations
 

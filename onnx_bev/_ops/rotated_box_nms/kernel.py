@@ -6,7 +6,6 @@ is kept. So a huge box that is dropped costs the other boxes nothing.
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.kdtree import kd_order, leaf_count, span
 from onnx_bev._compute.sorting import INDEX_BITS, sort_key
 from onnx_bev._opdef import Array
-from onnx_bev._ops.rotated_box_nms.overlap import COS, HALF_H, HALF_W, SIN, X, Y, area, iou
+from onnx_bev._ops.common.boxes.kernel import COS, HALF_H, HALF_W, SIN, X, Y, area, iou, measure
 
 _LEAF_SIZE = 32
 _DEEPEST = 64
@@ -40,17 +39,11 @@ class _Tree(NamedTuple):
 
 @helper
 def _measure(boxes: Array, shapes: Array, bounds: Array) -> None:
-    """Fill in each box's shape, as `overlap` takes it, and its bounds."""
+    """Fill in each box's shape, as `iou` takes it, and its bounds."""
     for box in range(len(boxes)):
-        x, y = np.float64(boxes[box, 0]), np.float64(boxes[box, 1])
-        half_w = max(np.float64(boxes[box, 3]) / 2, 0.0)
-        half_h = max(np.float64(boxes[box, 4]) / 2, 0.0)
-        yaw = np.float64(boxes[box, 6])
-        cos, sin = math.cos(yaw), math.sin(yaw)
-        shapes[box, X], shapes[box, Y] = x, y
-        shapes[box, HALF_W], shapes[box, HALF_H] = half_w, half_h
-        shapes[box, COS], shapes[box, SIN] = cos, sin
-
+        measure(boxes, box, shapes)
+        x, y, cos, sin = shapes[box, X], shapes[box, Y], shapes[box, COS], shapes[box, SIN]
+        half_w, half_h = shapes[box, HALF_W], shapes[box, HALF_H]
         reach_x = half_w * abs(cos) + half_h * abs(sin)
         reach_y = half_w * abs(sin) + half_h * abs(cos)
         bounds[box, _RIGHT], bounds[box, _MINUS_LEFT] = x + reach_x, reach_x - x

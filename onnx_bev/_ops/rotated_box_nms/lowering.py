@@ -1,90 +1,17 @@
-"""A Loop that keeps the best box left and drops those that it overlaps.
-
-The shared area is the integral that `overlap.py` explains, in the frame of the best box.
-"""
+"""A Loop with one step for each kept box, which drops the boxes that it overlaps."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
+from onnx_bev._ops.common.boxes.lowering import Boxes, iou, measure
 from onnx_bev._tracing import Carried, Term, Trace
-
-_F = np.float64
-# A box's corners, clockwise, in half sizes along and across it.
-_ALONG = np.array([[-1], [1], [1], [-1]], _F)
-_ACROSS = np.array([[1], [1], [-1], [-1]], _F)
-_NEXT_CORNER = [1, 2, 3, 0]
-
-
-class _Boxes(NamedTuple):
-    x: Term
-    y: Term
-    half_w: Term
-    half_h: Term
-    cos: Term
-    sin: Term
-
-    def area(self) -> Term:
-        return self.half_w * self.half_h * _F(4)
-
-
-def _measure(g: Trace, boxes: Term) -> _Boxes:
-    x, y, _, dx, dy, _, yaw = (boxes.take(column, axis=1).to(_F) for column in range(7))
-    half_w, half_h = (g.Max(size, _F(0)) / _F(2) for size in (dx, dy))
-    cos = g.Sin(yaw + _F(np.pi / 2))  # older onnxruntimes have no float64 Cos
-    return _Boxes(x, y, half_w, half_h, cos, g.Sin(yaw))
-
-
-def _clip(g: Trace, values: Term, limit: Term) -> Term:
-    return g.Min(g.Max(values, -limit), limit)
-
-
-def _divide(g: Trace, top: Term, bottom: Term) -> Term:
-    """A quotient that stays finite where `bottom` is 0. It is never used there."""
-    return top / g.Where(bottom.equals(_F(0)), _F(1), bottom)
-
-
-def _corners(frame: _Boxes, others: _Boxes) -> tuple[Term, Term]:
-    """The x and y of the others' corners, `[4, N]`, as seen from the one box `frame`."""
-    dx, dy = others.x - frame.x, others.y - frame.y
-    turn_cos = others.cos * frame.cos + others.sin * frame.sin
-    turn_sin = others.sin * frame.cos - others.cos * frame.sin
-    along, across = others.half_w * _ALONG, others.half_h * _ACROSS
-    x = dx * frame.cos + dy * frame.sin + (along * turn_cos - across * turn_sin)
-    y = dy * frame.cos - dx * frame.sin + (along * turn_sin + across * turn_cos)
-    return x, y
-
-
-def _shared_area(g: Trace, frame: _Boxes, others: _Boxes) -> Term:
-    w, h = frame.half_w, frame.half_h
-    x0, y0 = _corners(frame, others)
-    x1, y1 = x0.take(_NEXT_CORNER), y0.take(_NEXT_CORNER)
-    start, end = _clip(g, x0, w), _clip(g, x1, w)
-    slope = _divide(g, y1 - y0, x1 - x0)
-    y_at_start, y_at_end = y0 + slope * (start - x0), y0 + slope * (end - x0)
-    low, high = g.Min(y_at_start, y_at_end), g.Max(y_at_start, y_at_end)
-    bottom, top = _clip(g, low, h), _clip(g, high, h)
-    within = (top - bottom) * (top + bottom) / _F(2)
-    beyond = h * ((high - top) - (bottom - low))
-    mean = g.Where(bottom.equals(top), top, _divide(g, within + beyond, high - low))
-    return g.ReduceSum((end - start) * mean, [0], keepdims=0)
-
-
-def _overlaps(g: Trace, best: _Boxes, others: _Boxes, threshold: float) -> Term:
-    area, other_areas = best.area(), others.area()
-    smaller = g.Min(area, other_areas)
-    shared = g.Min(_shared_area(g, best, others), smaller)
-    iou = _divide(g, shared, area + other_areas - shared)
-    return (shared > smaller * _F(NEGLIGIBLE)) & (iou > _F(threshold))
 
 
 def build(g: Trace, boxes: Term, scores: Term, *, iou_threshold: float) -> list[Term]:
     # A score of -inf marks a box that is done with. One such box keeps tensors from being empty.
     scores = g.Concat(scores, [-np.inf], axis=0)
-    measured = _measure(g, g.Concat(boxes, g.full([1, 7], 0.0), axis=0))
+    measured = measure(g, g.Concat(boxes, g.full([1, 7], 0.0), axis=0))
     count = scores.size()
     positions = g.arange(count)
 
@@ -93,8 +20,9 @@ def build(g: Trace, boxes: Term, scores: Term, *, iou_threshold: float) -> list[
         best = g.ArgMax(scores_left)
         is_real = scores_left.take(best) > -np.inf
         keep = g.Where(positions.equals(step) & is_real, best, keep)
-        best_box = _Boxes(*(column.take(best) for column in measured))
-        done = _overlaps(g, best_box, measured, iou_threshold) | positions.equals(best)
+        best_box = Boxes(*(column.take(best) for column in measured))
+        overlaps = iou(g, best_box, measured) > np.float64(iou_threshold)
+        done = overlaps | positions.equals(best)
         scores_left = g.Where(done, -np.inf, scores_left)
         return [g.ReduceMax(scores_left, keepdims=0) > -np.inf, scores_left, keep]
 

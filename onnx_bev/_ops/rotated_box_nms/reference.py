@@ -3,40 +3,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_bev._opdef import Array
-from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
-
-
-def _edges(polygon: list[complex]) -> list[tuple[complex, complex]]:
-    return list(zip(polygon, polygon[1:] + polygon[:1], strict=True))
-
-
-def _corners(box: Array, origin: Array) -> list[complex]:
-    x, y, _, dx, dy, _, yaw = box
-    center, turn = complex(x - origin[0], y - origin[1]), np.exp(1j * yaw)
-    return [
-        center + turn * complex(i * dx, j * dy) / 2 for i, j in ((1, 1), (-1, 1), (-1, -1), (1, -1))
-    ]
-
-
-def _iou(a: Array, b: Array) -> float:
-    """Clip one box by each edge of the other (Sutherland-Hodgman). Points are complex numbers."""
-    if min(*a[3:5], *b[3:5]) <= 0:
-        return 0.0
-    polygon = _corners(b, a)
-    for start, end in _edges(_corners(a, a)):
-        clipped = []
-        for p, q in _edges(polygon):
-            left_p, left_q = (
-                ((end - start).conjugate() * (point - start)).imag for point in (p, q)
-            )
-            if left_p >= 0:
-                clipped.append(p)
-            if left_p * left_q < 0:
-                clipped.append(p + (q - p) * (left_p / (left_p - left_q)))
-        polygon = clipped
-    areas = (a[3] * a[4], b[3] * b[4])
-    shared = min(*areas, sum((p.conjugate() * q).imag for p, q in _edges(polygon)) / 2)
-    return shared / (sum(areas) - shared) if shared > NEGLIGIBLE * min(areas) else 0.0
+from onnx_bev._ops.common.boxes.reference import iou
 
 
 def run(boxes: Array, scores: Array, *, iou_threshold: float) -> tuple[Array]:
@@ -45,6 +12,6 @@ def run(boxes: Array, scores: Array, *, iou_threshold: float) -> tuple[Array]:
     keep = np.zeros(0, np.int64)
     for box in np.argsort(-scores, kind="stable"):
         near = keep[np.hypot(*(boxes[keep, :2] - boxes[box, :2]).T) <= reach[keep] + reach[box]]
-        if not any(_iou(boxes[kept], boxes[box]) > iou_threshold for kept in near):
+        if not any(iou(boxes[kept], boxes[box]) > iou_threshold for kept in near):
             keep = np.append(keep, box)
     return (keep,)

@@ -3,9 +3,6 @@ from __future__ import annotations
 from onnx_bev._opdef import F32, FLOAT, I64, Attribute, Operator, TensorSpec
 from onnx_bev._opdef.checks import finite
 
-NEGLIGIBLE = 1e-12
-"""An intersection below this share of the smaller box is rounding noise: the boxes only touch."""
-
 ROTATED_BOX_NMS = Operator(
     "RotatedBoxNms",
     __package__,

@@ -1,3 +1,5 @@
+"""Elementwise operators."""
+
 from __future__ import annotations
 
 import numpy as np

@@ -1,4 +1,7 @@
-"""A Loop over chunks of output rows: gather all taps, with zeros for -1, and multiply once."""
+"""A Loop over chunks of sites, with Gather and MatMul. Memory grows with sites x taps.
+
+A step gathers all taps, with zeros for -1, and multiplies once.
+"""
 
 from __future__ import annotations
 

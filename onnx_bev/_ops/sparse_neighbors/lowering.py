@@ -1,17 +1,33 @@
-"""Binary searches in the sorted keys, all at once; see `Geometry` for the keys.
+"""A sort, and a Loop of binary searches. Memory grows with sites x taps.
 
-A dense grid of row numbers would be simpler, but a real one has a hundred million cells.
+A dense grid of row numbers would be simpler, but a real one has a hundred million cells. So sites
+are looked up by their keys (see `Geometry`). Take a 4 x 5 grid, a 3 x 3 kernel, stride 2 and
+padding 1. The padded grid is 6 x 7, so the key steps for (batch, y, x) are 42, 7 and 1.
+
+- The input site (0, 1, 2) lies at (0, 2, 3) with the padding, so its key is 2 * 7 + 3 = 17.
+- The window of the output site (0, 0, 1) has its corner at (0, 0, 2), whose key is 2.
+- That window's three lines of taps start at the keys 2, 9 and 16. One search for 16 lands on 17,
+  which is the line's second tap. So tap 7 of this output site reads that input site.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from onnx_bev._opdef import Array
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._ops.sparse_neighbors.spec import MOST_KEYS
 from onnx_bev._tracing import Carried, Term, Trace
+
+
+def _keys(columns: Sequence[Term], steps: Array) -> Term:
+    keys = columns[0] * steps[0]
+    for column, step in zip(columns[1:], steps[1:], strict=True):
+        keys = keys + column * step
+    return keys
 
 
 def _sorted(g: Trace, keys: Term) -> list[Term]:
@@ -20,22 +36,31 @@ def _sorted(g: Trace, keys: Term) -> list[Term]:
     return g.TopK(keys, keys.size(), largest=0, outputs=2)
 
 
-def _regular_corners(g: Trace, columns: list[Term], geometry: Geometry) -> Term:
-    """The keys of the corners of the windows that hold a site, in order."""
-    rows = g.arange(columns[0].size())
-    corners = columns[0] * geometry.key_steps[0]
-    for axis, taps in enumerate(geometry.kernel):
-        stride = geometry.strides[axis]
-        shifts = geometry.pads[axis] - np.arange(taps) * geometry.dilations[axis]
-        places = (g.GatherElements(columns[axis + 1], rows).new_axis(1) + shifts).reshape(-1)
-        on_grid = (places >= 0) & (places < geometry.output_shape[axis] * stride)
-        chosen = g.where_true(on_grid & g.Mod(places, stride).equals(0))
-        earlier = chosen / taps
-        rows = g.GatherElements(rows, earlier)
-        on_axis = g.GatherElements(places, chosen) * geometry.key_steps[axis + 1]
-        corners = g.GatherElements(corners, earlier) + on_axis
-    corners, _ = _sorted(g, corners)
-    return g.GatherElements(corners, g.where_true(corners.cut(0, -1) < corners.cut(1)))
+def _windows_on_axis(g: Trace, places: Term, geometry: Geometry, axis: int) -> tuple[Term, Term]:
+    """Each pair of a place and a window that covers it: the place's row, the window's number."""
+    stride, dilation = geometry.strides[axis], geometry.dilations[axis]
+    tap_to_corner = geometry.pads[axis] - np.arange(geometry.kernel[axis]) * dilation
+    corners = places.new_axis(1) + tap_to_corner
+    on_grid = (corners >= 0) & (corners < geometry.output_shape[axis] * stride)
+    pairs = g.NonZero(on_grid & g.Mod(corners, stride).equals(0))
+    rows, taps = pairs.take(0), pairs.take(1)
+    chosen = g.GatherElements(corners.reshape(-1), rows * geometry.kernel[axis] + taps)
+    return rows, chosen / stride
+
+
+def _regular_sites(g: Trace, columns: Sequence[Term], geometry: Geometry) -> tuple[Term, Term]:
+    """The output sites in order, and the keys of their windows' corners."""
+    columns = list(columns)
+    for axis in range(len(geometry.shape)):  # turn one coordinate at a time into the output's
+        rows, windows = _windows_on_axis(g, columns[1 + axis], geometry, axis)
+        columns = [g.GatherElements(column, rows) for column in columns]
+        columns[1 + axis] = windows
+
+    corners, positions = _sorted(g, _keys(columns, geometry.key_steps * [1, *geometry.strides]))
+    last_of_equals = g.where_true(corners.cut(0, -1) < corners.cut(1))
+    chosen = g.GatherElements(positions, last_of_equals)
+    sites = g.Concat(*(g.GatherElements(column, chosen).new_axis(1) for column in columns), axis=1)
+    return sites, g.GatherElements(corners, last_of_equals)
 
 
 def _first_not_below(g: Trace, keys: Term, wanted: Term) -> Term:
@@ -68,14 +93,9 @@ def build(g: Trace, indices: Term, **attrs: Any) -> list[Term]:
     geometry = Geometry.of(**attrs)
     wide, steps = indices.to(np.int64), geometry.key_steps
     columns = [wide.take(axis, axis=1) for axis in range(len(steps))]
-    unpadded = columns[0] * steps[0]
-    for column, step in zip(columns[1:], steps[1:], strict=True):
-        unpadded = unpadded + column * step
+    unpadded = _keys(columns, steps)
     keys, rows = _sorted(g, unpadded + geometry.padding_offset)
     if attrs["submanifold"]:  # a centred window's corner is its site, moved back by the padding
         return [_table(g, keys, rows, unpadded, geometry), indices]
-
-    corners = _regular_corners(g, columns, geometry)
-    places = g.Mod(corners.new_axis(1) / steps, [MOST_KEYS, *geometry.padded_shape])
-    sites = places / [1, *geometry.strides]
+    sites, corners = _regular_sites(g, columns, geometry)
     return [_table(g, keys, rows, corners, geometry), sites.to(np.int32)]

@@ -4,7 +4,17 @@ import math
 
 import numpy as np
 
-from onnx_bev._opdef import BOOL, I32, INTS, Array, Attribute, Check, Operator, Sizes, TensorSpec
+from onnx_bev._opdef import (
+    BOOL,
+    I32,
+    INT_LIST,
+    Array,
+    Attribute,
+    Check,
+    Operator,
+    Sizes,
+    TensorSpec,
+)
 from onnx_bev._opdef.shapes import known, show
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 
@@ -98,7 +108,7 @@ def _check_sites(sizes: Sizes, indices: Array) -> str | None:
 
 
 def _sizes(name: str, doc: str, least: int = 1, required: bool = False) -> Attribute:
-    return Attribute(name, INTS, doc, low=least, required=required)
+    return Attribute(name, INT_LIST, doc, low=least, required=required)
 
 
 SPARSE_NEIGHBORS = Operator(

@@ -1,10 +1,13 @@
-"""A test of every pair, and TopK for the first hits, for a chunk of centres at a time."""
+"""A Loop over chunks of centres, with a million pairs at once. Time is centres x points.
+
+A step tests every pair, and TopK takes the first hits.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.stack_ball_query.chunks import empty_row, over_chunks
+from onnx_bev._ops.common.chunks import empty_row, over_chunks
 from onnx_bev._tracing import Term, Trace
 
 

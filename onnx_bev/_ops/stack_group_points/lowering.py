@@ -1,3 +1,5 @@
+"""Gather."""
+
 from __future__ import annotations
 
 from onnx_bev._tracing import Term, Trace

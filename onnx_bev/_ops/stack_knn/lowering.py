@@ -1,10 +1,13 @@
-"""TopK over all distances, for a chunk of centres at a time. A tie goes to the lower index."""
+"""A Loop over chunks of centres, with a million pairs at once. Time is centres x points.
+
+A step is TopK over all distances. A tie goes to the lower index.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.stack_ball_query.chunks import empty_row, over_chunks
+from onnx_bev._ops.common.chunks import empty_row, over_chunks
 from onnx_bev._tracing import Term, Trace
 
 

@@ -1,4 +1,7 @@
-"""Unique numbers the cells by first appearance, and a Loop takes every voxel's next point."""
+"""Unique, and a Loop with one step for each place in a voxel.
+
+Unique numbers the cells by first appearance, and a step takes every voxel's next point.
+"""
 
 from __future__ import annotations
 

@@ -3,6 +3,16 @@
 A graph cannot raise an error. So a fault becomes one more point, whose rank is a negative code that
 BEVPoolV3 refuses. The node's doc string says what the codes mean, which lets the session word the
 error for a saved file too.
+
+A code counts down from -2^30: by 1 for each kind of fault, and by 8 for each position. Say that a
+node's second test (kind 1) is "pillar # is off the grid", and that pillar 5 fails it.
+
+1. The graph computes the rank -2^30 - 1 - 8 * 5 = -1073741865.
+2. BEVPoolV3 refuses it: "input 'ranks_bev' has -1073741865 at [0], outside the ... cells".
+3. `explain` finds that this is 41 below -2^30, and divmod(41, 8) is position 5 and kind 1. It reads
+   that kind's line of the doc string, and says "pillar 5 is off the grid".
+
+Saved files hold these codes and lines, so their form must not change.
 """
 
 from __future__ import annotations
@@ -30,7 +40,7 @@ class Faults:
     def add(self, flags: Term, message: str, numbers: Term | None = None) -> None:
         """Fail if a flag is set. A `#` in `message` stands for its position, or its number."""
         kind = len(self._codes)
-        position = self._g.where_true(flags).cut(0, 1)
+        position = self._g.where_true(flags).cut(0, 1)  # empty if no flag is set, as is its code
         if numbers is not None:
             position = numbers.take(position)
         self._codes.append((_FIRST_CODE - kind) - position * _MOST_KINDS)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
-from onnx_bev._opdef import DOMAIN, INTS, Attribute, Operator, TensorSpec, positive
+from onnx_bev._opdef import DOMAIN, INT_LIST, Attribute, Operator, TensorSpec, positive
 from onnx_bev._opdef.shapes import Dim, known, show
 from onnx_bev._passes.foreign.faults import NOTE
 from onnx_bev._passes.graph.editing import trace_for
@@ -100,7 +100,7 @@ class Foreign:
         """An attribute that is a list of `count` integers. A single one stands for them all."""
         value = self.attribute(name, default=default)
         listed = [value] * count if isinstance(value, int) else value
-        sizes = _parse(Attribute(name, INTS, "", low=least), listed)
+        sizes = _parse(Attribute(name, INT_LIST, "", low=least), listed)
         if len(sizes) != count:
             raise ModelError(f"attribute {name!r} is {list(sizes)}, expected {count} sizes")
         return list(sizes)

@@ -8,13 +8,13 @@ import onnx_ir as ir
 
 from onnx_bev._errors import suggest
 from onnx_bev._opdef import DOMAIN, Operator
-from onnx_bev._ops.registry import OPSET, operators
+from onnx_bev._ops.registry import newest_opset, operators
 from onnx_bev._passes.files.loading import Loaded, collector_paused
 from onnx_bev._passes.foreign.conversion import Conversion, is_foreign
 from onnx_bev._passes.graph.inlining import inline
 from onnx_bev._passes.graph.values import label, nodes_of
 from onnx_bev._passes.resolving.sites import Site, inspect
-from onnx_bev._passes.resolving.unknown import PRIVATE_DOMAIN
+from onnx_bev._passes.resolving.unknown import is_private
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._passes.standard.opsets import raise_opset
@@ -54,7 +54,7 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
     sweep.set_aside(model, conversion.nodes)
 
     old_opset, opset = model.opset_imports.get(""), conversion.least_opset()
-    if conversion.gives_ours() or _first_node_in(model, DOMAIN):
+    if conversion.gives_ours() or _first_of_ours(model):
         opset = max(opset, opset_for_ours)
     if opset:
         raise_opset(model, opset)
@@ -74,26 +74,26 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
     return resolved
 
 
-def _first_node_in(model: ir.Model, domain: str) -> ir.Node | None:
-    return next((node for node in nodes_of(model.graph) if node.domain == domain), None)
+def _first_of_ours(model: ir.Model) -> ir.Node | None:
+    return next((node for node in nodes_of(model.graph) if node.domain == DOMAIN), None)
 
 
 def _domain_problems(model: ir.Model) -> list[str]:
     """Check the opset of our domain. A wrong one is replaced, so that checking can go on."""
-    if _first_node_in(model, PRIVATE_DOMAIN):
+    if any(is_private(node.domain) for node in nodes_of(model.graph)):
         return [
             "this file is a session's optimised copy, which cannot be opened; "
             "use the original model"
         ]
-    node, version = _first_node_in(model, DOMAIN), model.opset_imports.get(DOMAIN)
-    if node is None or (version is not None and 1 <= version <= OPSET):
+    node, version, newest = _first_of_ours(model), model.opset_imports.get(DOMAIN), newest_opset()
+    if node is None or (version is not None and 1 <= version <= newest):
         return []
-    model.opset_imports[DOMAIN] = OPSET
+    model.opset_imports[DOMAIN] = newest
     imports = "imports no opset" if version is None else f"imports opset {version}"
-    advice = "; upgrade onnx_bev" if (version or 0) > OPSET else ""
+    advice = "; upgrade onnx_bev" if (version or 0) > newest else ""
     return [
         f"{label(node)}: the model {imports} of {DOMAIN!r}, "
-        f"and this release has opset {OPSET}{advice}"
+        f"and this release has opset {newest}{advice}"
     ]
 
 

@@ -12,9 +12,10 @@ from onnx_bev._opdef import DOMAIN
 from onnx_bev._ops.registry import operators
 from onnx_bev._passes.foreign.table import CONVERTERS
 from onnx_bev._passes.graph.values import all_nodes, label
+from onnx_bev._private_names import private
 
 PRIVATE_DOMAIN = "onnx_bev.private"
-"""The domain of the nodes that stand for ours inside a session."""
+"""How the domains start of the nodes that stand for ours inside a session."""
 
 
 class NodeKind(NamedTuple):
@@ -23,8 +24,18 @@ class NodeKind(NamedTuple):
     opset: int
 
 
+def is_private(domain: str) -> bool:
+    return domain.startswith(PRIVATE_DOMAIN)
+
+
 def is_standard(domain: str, op_type: str) -> bool:
     return domain != DOMAIN and onnx.defs.has(op_type, "" if domain == "ai.onnx" else domain)
+
+
+def native_session_class() -> Any:
+    """Unlike onnxruntime's Python class, this only loads: it neither warns nor tries providers."""
+    name = "onnxruntime.capi._pybind_state:InferenceSession"
+    return private(name, "Opening a model with custom nodes")
 
 
 def knows(options: Any, kind: NodeKind) -> bool:
@@ -45,9 +56,8 @@ def knows(options: Any, kind: NodeKind) -> bool:
     opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
     graph = helper.make_graph(nodes, "probe", [x], [z])
     probe = helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+    native_session = native_session_class()
     try:
-        # Unlike the Python class, this only loads: it neither warns nor tries other providers.
-        native_session = onnxruntime.capi._pybind_state.InferenceSession
         native_session(options or onnxruntime.SessionOptions(), probe, False, False)
     except Exception as error:
         return "onnx_bev.absent" in str(error) or not is_about_unknown_node(error)
@@ -72,7 +82,7 @@ def other_nodes(model: ir.Model) -> dict[NodeKind, list[ir.Node]]:
     """The nodes that are neither standard, ours, convertible nor calls of a local function."""
     found = defaultdict(list)
     for node in all_nodes(model):
-        is_ours = node.domain in (DOMAIN, PRIVATE_DOMAIN)
+        is_ours = node.domain == DOMAIN or is_private(node.domain)
         if is_ours or is_standard(node.domain, node.op_type):
             continue
         if (node.domain, node.op_type) in CONVERTERS or node.op_identifier() in model.functions:

@@ -5,6 +5,15 @@ Concat nodes. onnx's inference loses even the rank there, while this library kee
 
 The library works on copies of the values. It writes its own symbols and constants into them, and
 it would read a size called `num-points` as a subtraction.
+
+Take `y = Concat(x, x)` and `z = Relu(x)`, where x is `[num-points, 4]`.
+
+1. x gets a copy, `[_d0, 4]`. `_Symbols` remembers that `_d0` stands for `num-points`.
+2. The library makes the copies of y and z `[2*_d0, 4]` and `[_d0, 4]`.
+3. The model is told `[?, 4]` for y and `[num-points, 4]` for z. But y's copy keeps `2*_d0`, so
+   that a later node can still divide it by 2.
+4. The caller may learn more about y, say from the file. So y's copy is brought up to date once,
+   when a node first reads it.
 """
 
 from __future__ import annotations
@@ -80,6 +89,35 @@ def _is_modest(dim: int | ir.SymbolicDim) -> bool:
     return dim.value is not None and len(dim.value) <= _LONGEST_EXPRESSION
 
 
+class _Symbols:
+    """The library's symbols for the sizes that the model names, and the way back."""
+
+    def __init__(self, context: _BoundedContext) -> None:
+        self._context = context
+        self._symbol_of_name: dict[str, ir.SymbolicDim] = {}
+        self._name_of_symbol: dict[str | None, str] = {}
+
+    def to_library(self, dim: Dim, own: int | ir.SymbolicDim | None) -> int | ir.SymbolicDim:
+        """The library's form of a size, for which it may have an expression of its `own`."""
+        if known(dim):
+            return dim
+        if isinstance(own, ir.SymbolicDim) and _is_modest(own):
+            return own
+        if dim in self._symbol_of_name:
+            return self._symbol_of_name[dim]
+        self._context.symbols_left = 1
+        symbol = self._context.new_symbolic_dim()
+        if dim is not None:
+            self._symbol_of_name[dim], self._name_of_symbol[symbol.value] = symbol, dim
+        return symbol
+
+    def from_library(self, dim: int | ir.SymbolicDim) -> Dim:
+        """Only a number, or a name that the model has, means anything outside the library."""
+        if isinstance(dim, int):
+            return dim if 0 <= dim <= _LARGEST_SIZE else None
+        return self._name_of_symbol.get(dim.value)
+
+
 class SymbolicShapes:
     """Call `infer` for the nodes in their order, and settle each one's outputs before the next."""
 
@@ -87,9 +125,8 @@ class SymbolicShapes:
         registry.collect()
         self._context = _BoundedContext(opsets)
         self._copies: dict[ir.Value, ir.Value] = {}
-        self._settled: set[ir.Value] = set()
-        self._symbols: dict[str, ir.SymbolicDim] = {}
-        self._names: dict[str | None, str] = {}
+        self._up_to_date: set[ir.Value] = set()
+        self._symbols = _Symbols(self._context)
 
     def rule(self, node: ir.Node) -> Any:
         """The library's function for a node, or None. Subgraphs are left to the caller."""
@@ -121,43 +158,23 @@ class SymbolicShapes:
     def _describe(self, copy: ir.Value) -> Description:
         if copy.shape is None or not isinstance(copy.type, ir.TensorType):
             return Description(copy.type, None)
-        return Description(copy.type, tuple(map(self._from_library, copy.shape)))
-
-    def _from_library(self, dim: int | ir.SymbolicDim) -> Dim:
-        """Only a number, or a name that the model has, means anything outside the library."""
-        if isinstance(dim, int):
-            return dim if 0 <= dim <= _LARGEST_SIZE else None
-        return self._names.get(dim.value)
+        return Description(copy.type, tuple(map(self._symbols.from_library, copy.shape)))
 
     def _as_input(self, value: ir.Value) -> ir.Value:
         """A value's copy, with whatever has become known about the value by other means."""
         if value not in self._copies:
             self._copies[value] = ir.Value(name=value.name)
         copy = self._copies[value]
-        if value in self._settled:
+        if value in self._up_to_date:
             return copy
-        self._settled.add(value)
+        self._up_to_date.add(value)
         copy.type = value.type
         if (shape := shape_of(value)) is not None:
             same_rank = copy.shape is not None and len(copy.shape) == len(shape)
             own = copy.shape if copy.shape is not None and same_rank else [None] * len(shape)
-            copy.shape = ir.Shape(map(self._to_library, shape, own))
+            copy.shape = ir.Shape(map(self._symbols.to_library, shape, own))
         tensor = stored_tensor(value)
         in_memory = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
         if tensor is not None and in_memory and byte_size(tensor) <= SMALL_BYTES:
             copy.const_value = tensor
         return copy
-
-    def _to_library(self, dim: Dim, own: int | ir.SymbolicDim | None) -> int | ir.SymbolicDim:
-        """The library's form of a size, for which it may have an expression of its `own`."""
-        if known(dim):
-            return dim
-        if isinstance(own, ir.SymbolicDim) and _is_modest(own):
-            return own
-        self._context.symbols_left = 1
-        if dim is None:
-            return self._context.new_symbolic_dim()
-        if dim not in self._symbols:
-            self._symbols[dim] = self._context.new_symbolic_dim()
-            self._names[self._symbols[dim].value] = dim
-        return self._symbols[dim]

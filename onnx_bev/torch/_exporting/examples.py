@@ -8,9 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from onnx_bev._errors import InputError
+from onnx_bev._private_names import private
+
+
+def _pytree() -> Any:
+    return private("torch.utils._pytree", "onnx_bev.torch.export")
 
 
 def _tensors(leaves: Sequence[Any]) -> list[Tensor]:
@@ -26,15 +30,15 @@ class FlatModel(nn.Module):
     def __init__(self, model: nn.Module, example: tuple[Any, ...]) -> None:
         super().__init__()
         self.model = model
-        leaves, self._structure = pytree.tree_flatten(example)
+        leaves, self._structure = _pytree().tree_flatten(example)
         self._is_input = [isinstance(leaf, Tensor) for leaf in leaves]
         self._others = [leaf for leaf in leaves if not isinstance(leaf, Tensor)]
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         tensors, others = iter(inputs), iter(self._others)
         leaves = [next(tensors if is_input else others) for is_input in self._is_input]
-        result = self.model(*pytree.tree_unflatten(leaves, self._structure))
-        return tuple(_tensors(pytree.tree_leaves(result)))
+        result = self.model(*_pytree().tree_unflatten(leaves, self._structure))
+        return tuple(_tensors(_pytree().tree_leaves(result)))
 
 
 def flat_examples(examples: Sequence[tuple[Any, ...]]) -> list[list[Tensor]]:
@@ -49,7 +53,7 @@ def flat_examples(examples: Sequence[tuple[Any, ...]]) -> list[list[Tensor]]:
         def describe(tensor: Tensor) -> str:
             return f"{tensor.dtype} of rank {tensor.dim()}"
 
-        return repr(pytree.tree_map_only(Tensor, describe, tuple(example)))
+        return repr(_pytree().tree_map_only(Tensor, describe, tuple(example)))
 
     for number, example in enumerate(examples):
         if outline(example) != outline(examples[0]):
@@ -57,7 +61,7 @@ def flat_examples(examples: Sequence[tuple[Any, ...]]) -> list[list[Tensor]]:
                 f"export: example {number} is {outline(example):.300}, "
                 f"but example 0 is {outline(examples[0]):.300}"
             )
-    return [_tensors(pytree.tree_leaves(tuple(example))) for example in examples]
+    return [_tensors(_pytree().tree_leaves(tuple(example))) for example in examples]
 
 
 def input_names(model: nn.Module, example: tuple[Any, ...]) -> list[str]:
@@ -67,7 +71,7 @@ def input_names(model: nn.Module, example: tuple[Any, ...]) -> list[str]:
     names = []
     for position, argument in enumerate(example):
         root = named[position] if position < len(named) else f"input{position}"
-        for path, leaf in pytree.tree_leaves_with_path(argument):
+        for path, leaf in _pytree().tree_leaves_with_path(argument):
             keys = [str(getattr(step, "key", getattr(step, "idx", step))) for step in path]
             if isinstance(leaf, Tensor):
                 names.append("_".join([root, *keys]).replace(".", ""))

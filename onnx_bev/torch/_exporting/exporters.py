@@ -16,6 +16,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._exporting.mending import Mending
+from onnx_bev.torch._nodes import REGISTRY, translation_table
 
 
 @contextlib.contextmanager
@@ -29,7 +30,7 @@ def quietly() -> Iterator[None]:
             contextlib.redirect_stderr(io.StringIO()),
             warnings.catch_warnings(),
             # When it fails, the tracing exporter prints its whole graph through this, from C++.
-            mock.patch.object(torch._C, "_jit_onnx_log"),
+            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
         ):
             warnings.simplefilter("ignore")
             yield
@@ -57,6 +58,9 @@ def with_default_exporter(
     import onnxscript.optimizer
 
     options = {"optimize": False, "verbose": False, **options}
+    if REGISTRY.original is None:
+        given = options.get("custom_translation_table") or {}
+        options["custom_translation_table"] = translation_table() | given
     external_data = options.pop("external_data", False)
     shapes = options.pop("dynamic_shapes", None)
     is_left_to_us = shapes is None and "dynamic_axes" not in options

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
+from onnx_bev._private_names import private
 from onnx_bev.torch._sparse import sparse_conv, sparse_neighbors
 from onnx_bev.torch._unsupported import Unsupported
 from onnx_bev.torch.spconv._modules import SparseModule
@@ -49,7 +50,9 @@ class _Paired(NamedTuple):
 
 def _version(tensor: Tensor) -> int | None:
     """A number that an edit in place changes, where PyTorch keeps one."""
-    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version
+    if torch.compiler.is_compiling() or tensor.is_inference():
+        return None
+    return private("torch:Tensor._version", "A sparse layer").__get__(tensor)
 
 
 def _per_axis(name: str, size: _Size, ndim: int) -> list[int]:

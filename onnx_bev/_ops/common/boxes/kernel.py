@@ -1,4 +1,4 @@
-"""The IoU of two rotated rectangles, for the kernel.
+"""The IoU of two rotated rectangles, for kernels.
 
 In the frame of the smaller box, that box is |x| <= w, |y| <= h. By Green's theorem, the area that
 the other box shares with it is the sum, over the other's edges, of the integral of y clipped to
@@ -7,12 +7,29 @@ the other box shares with it is the sum, over the other's edges, of the integral
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from onnx_bev._compute.jit import helper
 from onnx_bev._opdef import Array
-from onnx_bev._ops.rotated_box_nms.spec import NEGLIGIBLE
+from onnx_bev._ops.common.boxes import NEGLIGIBLE
 
 X, Y, HALF_W, HALF_H, COS, SIN = range(6)
 """The columns of `shapes`, a float64 array with a row for each box."""
+
+
+@helper
+def measure(boxes: Array, box: int, shapes: Array) -> None:
+    """Fill in a box's row of `shapes`."""
+    x, y = np.float64(boxes[box, 0]), np.float64(boxes[box, 1])
+    half_w = max(np.float64(boxes[box, 3]) / 2, 0.0)
+    half_h = max(np.float64(boxes[box, 4]) / 2, 0.0)
+    yaw = np.float64(boxes[box, 6])
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    shapes[box, X], shapes[box, Y] = x, y
+    shapes[box, HALF_W], shapes[box, HALF_H] = half_w, half_h
+    shapes[box, COS], shapes[box, SIN] = cos, sin
 
 
 @helper
