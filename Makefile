@@ -17,8 +17,8 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.dev
-	$(BIN)/python -m onnx_bev._cli.manual
-	$(BIN)/python docs/build_api.py
+	$(BIN)/python -m docs.build
+	$(BIN)/python -m tests.released.surface
 	$(BIN)/python models/build_demo_models.py
 	$(BIN)/onnx-bev demo -o docs/demo.png
 

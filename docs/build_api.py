@@ -1,4 +1,4 @@
-"""Write docs/api.md from the docstrings of the public names. `make docs` runs this."""
+"""The text of docs/api.md, from the docstrings of the public names."""
 
 from __future__ import annotations
 
@@ -6,12 +6,10 @@ import enum
 import importlib
 import inspect
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import docstring_parser
 
-PAGE = Path(__file__).with_name("api.md")
 MODULES = (
     "onnx_bev",
     "onnx_bev.torch",
@@ -81,7 +79,7 @@ def _section(module_name: str) -> Iterator[str]:
     module = importlib.import_module(module_name)
     yield f"## {module_name}"
     yield from _description(module)
-    items = {name: getattr(module, name) for name in module.__all__}
+    items = {name: getattr(module, name) for name in sorted(module.__all__)}
     for name, item in items.items():
         if isinstance(item, int | str | tuple):
             yield f"`{name} = {item!r}`"
@@ -94,7 +92,3 @@ def page() -> str:
     index = "\n".join(f"- [`{name}`](#{name.replace('.', '')})" for name in MODULES)
     sections = [part for name in MODULES for part in _section(name)]
     return "\n\n".join([_HEADER, index, *sections]) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")

@@ -1,8 +1,15 @@
 """What the tests share: models from cases, comparisons, and child processes."""
 
+import functools
+import importlib.util
+import json
+import os
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +26,8 @@ from onnx_bev._ops.registry import OPERATORS, operators
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
 OPS = operators()
+_TIMEOUT = 300
+NO_USAGE_REPORTS = 'import sys; sys.modules["openvino_telemetry"] = None'
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="../shared, with third-party data, is absent"
 )
@@ -129,13 +138,42 @@ def assert_same(actual, expected):
             np.testing.assert_array_equal(got, wanted)
 
 
+@functools.cache
+def _fork_server(with_torch):
+    modules = ["onnx", "onnx_ir", "pytest", *["torch", "torch._dynamo"] * with_torch]
+    command = [sys.executable, "-X", "faulthandler", ROOT / "tests/forking.py", *modules]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
+    )
+
+
+def _forked(code, args, cwd, with_torch):
+    server = _fork_server(with_torch)
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        job = {"code": code, "args": args, "cwd": str(cwd), "streams": [out.name, err.name]}
+        print(json.dumps(job), file=server.stdin)
+        timer = threading.Timer(_TIMEOUT, os.kill, [int(server.stdout.readline()), signal.SIGKILL])
+        timer.start()
+        status = int(server.stdout.readline())
+        timer.cancel()
+        return subprocess.CompletedProcess(code, status, out.read(), err.read())
+
+
 def python(code, *args, env=None, cwd=ROOT, with_torch=False):
-    """Run code in a child, which must exit cleanly; return what it printed."""
-    code = textwrap.dedent(code)
+    """Run code in a child, which must exit cleanly; return what it printed.
+
+    With `env` the child is a new Python. Otherwise it is forked, with onnx already imported.
+    """
+    code, args = f"{NO_USAGE_REPORTS}\n{textwrap.dedent(code)}", list(map(str, args))
     if not with_torch:  # onnxruntime-extensions would spend seconds importing it
         code = f'import sys; sys.modules["torch"] = None\n{code}'
-    command = [sys.executable, "-X", "faulthandler", "-c", code, *map(str, args)]
-    child = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=cwd, env=env)
+    if env is None and sys.platform == "linux":
+        child = _forked(code, args, cwd, with_torch and bool(importlib.util.find_spec("torch")))
+    else:
+        command = [sys.executable, "-X", "faulthandler", "-c", code, *args]
+        child = subprocess.run(
+            command, capture_output=True, text=True, timeout=_TIMEOUT, cwd=cwd, env=env
+        )
     assert child.returncode == 0, f"exit {child.returncode}\n{child.stdout}\n{child.stderr[-4000:]}"
     return child.stdout
 

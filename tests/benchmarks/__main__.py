@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 from onnx_bev._compute.threads import CORES
+from onnx_bev._ops.registry import OPERATORS
 from tests.benchmarks import scaling, sparse, startup, versus, workloads
 from tests.benchmarks.harness import first_calls, medians
+from tests.ops.support import declared
 
 
 def measure(row):
@@ -39,9 +41,15 @@ def measure(row):
 
 
 def main():
-    names = [group.__name__ for group in (*versus.GROUPS, *sparse.GROUPS, *scaling.GROUPS)] + [
-        "startup"
+    by_operator = {op.function_name: declared(op, "benchmark") for op in OPERATORS}
+    versus_groups, *others = (
+        {group.__name__: group for group in module.GROUPS} for module in (versus, sparse, scaling)
+    )
+    tables = [
+        versus_groups | {name: group for name, group in by_operator.items() if group},
+        *others,
     ]
+    names = [*(name for table in tables for name in table), "startup"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(names)}"
@@ -55,8 +63,8 @@ def main():
     print(
         f"{cpu[1] if cpu else 'CPU'}, {CORES} cores; {'recorded' if workloads.REAL else 'generated'} rig and sweeps"
     )
-    for module in (versus, sparse, scaling):
-        groups = [group for group in module.GROUPS if group.__name__ in chosen]
+    for table in tables:
+        groups = [group for name, group in table.items() if name in chosen]
         if groups:
             print(
                 "\n| Work | Peer | Ours, ms | Peer, ms | Peer / ours | Target | Peak MB, ours / peer |"

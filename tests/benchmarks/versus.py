@@ -5,15 +5,13 @@ import functools
 import numpy as np
 import onnx
 import torch
-from scipy.spatial import cKDTree
 
 import onnx_bev
 from onnx_bev._compute.context import Context
-from onnx_bev._opdef import Case
 from onnx_bev._opdef.call import BoundCall
 from tests.benchmarks import peers, workloads
 from tests.benchmarks.harness import Row, model, ours, runner
-from tests.support import OPS, assert_same, reference, stock
+from tests.support import OPS, assert_same, stock
 
 RANKS = ("ranks_depth", "ranks_feat", "ranks_bev")
 SIZES = ("BEVDet", "BEVFusion")
@@ -163,28 +161,6 @@ def gaussian():
     )
 
 
-def sampling():
-    import fpsample
-
-    points = np.ascontiguousarray(workloads.sweep("nuScenes")[:, :3])
-    mine = ours("FurthestPointSampling", {"point_xyz": points.T[None].copy()}, {"num_points": 4096})
-    plain = fpsample.fps_sampling(points, 4096, start_idx=0)
-    buckets = {
-        f"fpsample buckets, h={h}": functools.partial(
-            fpsample.bucket_fps_kdline_sampling, points, 4096, h, 0
-        )
-        for h in (5, 7, 9)
-    }
-    # The bucket method starts elsewhere, so the comparison is with the plain loop, which may take a duplicate.
-    yield Row(
-        "Sampling 4,096 of nuScenes",
-        mine,
-        buckets,
-        1,
-        lambda a, _: assert_same([points[a[0][0]]], [points[plain]]),
-    )
-
-
 def attention():
     inputs = workloads.attention()
     mine = ours(
@@ -241,25 +217,6 @@ def voxelization():
             )
 
 
-def nms():
-    inputs = {
-        "boxes": workloads.detections(1000),
-        "scores": workloads.rng.uniform(0.1, 1, 1000).astype("f4"),
-    }
-    mine = ours("RotatedBoxNms", inputs, {"iou_threshold": 0.2})
-    right = reference(OPS["RotatedBoxNms"], Case("", inputs, {"iou_threshold": 0.2}))
-
-    def check(
-        kept, theirs
-    ):  # OpenCV gives a box inside another an IoU of 1, so it may drop a few more
-        assert_same(kept, right)
-        assert len(set(kept[0]) ^ set(theirs[0])) <= 0.05 * len(kept[0])
-
-    yield Row(
-        "NMS, 1,000 boxes", mine, {"OpenCV": peers.opencv_nms(*inputs.values(), 0.2)}, 3, check
-    )
-
-
 def lowered():
     """Here "ours" is the lowered file in stock onnxruntime."""
     inputs, attrs = workloads.pooling("BEVDet")
@@ -278,27 +235,6 @@ def lowered():
     mine = runner(stock(onnx_bev.lower(model("StackBallQuery", inputs, attrs)), threads=0), inputs)
     peer = {"our kernel": ours("StackBallQuery", inputs, attrs)}
     yield Row("Lowered ball query, 4,096 in 150,000", mine, peer, check=assert_same)
-
-
-def knn():
-    points = np.ascontiguousarray(workloads.sweep("nuScenes")[:, :3])
-
-    def same_distances(mine, theirs):
-        assert_same([np.sqrt(mine[1])], [theirs[0].astype("f4")])
-
-    for name, centres in (
-        ("all points", points),
-        ("4,096 centres", workloads.keypoints("nuScenes")[1]),
-    ):
-        for k in (3, 16):
-            peers_by_name = {
-                name: lambda k=k, centres=centres, fast=fast: cKDTree(
-                    points, balanced_tree=not fast, compact_nodes=not fast
-                ).query(centres, k, workers=-1)
-                for name, fast in (("cKDTree", False), ("cKDTree, unbalanced", True))
-            }
-            mine = ours("StackKnn", workloads.ball_inputs(points, centres), {"k": k})
-            yield Row(f"Nearest {k}, nuScenes, {name}", mine, peers_by_name, 2, same_distances)
 
 
 def attention_training():
@@ -330,11 +266,8 @@ GROUPS = (
     pooling_gradient,
     ball_query,
     gaussian,
-    sampling,
     attention,
     attention_training,
-    knn,
     voxelization,
-    nms,
     lowered,
 )

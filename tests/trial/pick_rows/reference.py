@@ -1,6 +1,6 @@
 import numpy as np
 
 
-def run(x, flags, *, columns):
-    rows = np.flatnonzero(flags)
-    return x[rows][:, list(columns)], rows
+def run(x, flags, *, columns, scales, take):
+    rows = np.flatnonzero((flags != 0) == (take == "set"))
+    return x[rows][:, list(columns)] * scales, rows
