@@ -14,7 +14,8 @@ class Tolerance(NamedTuple):
     """An element may be off by `atol + rtol * |expected|`. None stands for the default."""
 
     rtol: float | None = None
-    atol: float | None = None
+    atol: float | Array | None = None
+    """One for all elements, or one for each."""
     slack: float = 1
     """A factor on the defaults."""
 
@@ -51,9 +52,9 @@ def compare(actual: Any, expected: Array, tolerance: Tolerance = Tolerance()) ->
         same = actual.astype(str).tolist() == expected.astype(str).tolist()
         return Verdict(True, "the same", 0.0) if same else Verdict(False, "its values differ")
 
-    errors = _errors(actual, expected)
-    excess = errors - tolerance.limits(actual, expected)
-    text = f"largest error {errors.max(initial=0):.3g}"
+    distances = errors(actual, expected)
+    excess = distances - tolerance.limits(actual, expected)
+    text = f"largest error {distances.max(initial=0):.3g}"
     wrong = int((excess > 0).sum())
     if not wrong:
         return Verdict(True, text, 0.0)
@@ -66,7 +67,8 @@ def compare(actual: Any, expected: Array, tolerance: Tolerance = Tolerance()) ->
     )
 
 
-def _errors(actual: Array, expected: Array) -> Array:
+def errors(actual: Array, expected: Array) -> Array:
+    """How far each element is off. It is infinite where only one of the two is NaN."""
     same = (actual == expected) | ((actual != actual) & (expected != expected))
     with np.errstate(invalid="ignore"):
         distance = np.abs(actual.astype(np.float64) - expected.astype(np.float64))

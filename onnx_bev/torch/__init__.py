@@ -22,7 +22,7 @@ from onnx_bev.torch import (
 )
 from onnx_bev.torch._attention import *  # noqa: F403
 from onnx_bev.torch._boxes import *  # noqa: F403
-from onnx_bev.torch._exporting.proof import export
+from onnx_bev.torch._exporting.attempts import export
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
 from onnx_bev.torch._nodes import translation_table

@@ -1,41 +1,49 @@
-"""Calling each of PyTorch's two exporters, quietly."""
+"""Calling each of PyTorch's two exporters."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import logging
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
+import numpy as np
+import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from onnx_bev.torch._exporting.mending import Mending
+from onnx_bev.torch._exporting import baking, mending
+from onnx_bev.torch._exporting.modes import with_tensors
+from onnx_bev.torch._exporting.views import Views
 from onnx_bev.torch._nodes import REGISTRY, translation_table
 
+_LARGEST_REPEATED_BYTES = 4096
 
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """The exporters print, log and warn by the page, even when they succeed."""
-    disabled_before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with (
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.redirect_stderr(io.StringIO()),
-            warnings.catch_warnings(),
-            # When it fails, the tracing exporter prints its whole graph through this, from C++.
-            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
-        ):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(disabled_before)
+
+@dataclass
+class Job:
+    """What an exporter is given, and what it notices."""
+
+    model: nn.Module
+    inputs: tuple[Tensor, ...]
+    dynamic_axes: Sequence[Sequence[int]]
+    output_ranks: Sequence[int]
+    varying: set[baking.Axis]
+    options: Mapping[str, Any]
+    baked: list[baking.Line] = field(default_factory=list)
+
+
+class _Wrapped(nn.Module):
+    """A model that is called through `around(model, inputs)`."""
+
+    def __init__(self, model: nn.Module, around: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model, self._around = model, around
+        self.training = False  # or the tracing exporter would leave the model training
+
+    def forward(self, *inputs: Tensor) -> Any:
+        return self._around(self.model, inputs)
 
 
 def _name_axes(program: torch.onnx.ONNXProgram) -> None:
@@ -48,16 +56,14 @@ def _name_axes(program: torch.onnx.ONNXProgram) -> None:
     program.rename_axes(names)
 
 
-def with_default_exporter(
-    model: nn.Module,
-    inputs: tuple[Tensor, ...],
-    axes: Sequence[Sequence[int]],
-    path: Path,
-    options: Mapping[str, Any],
-) -> None:
+def with_default_exporter(job: Job, path: Path) -> None:
     import onnxscript.optimizer
 
-    options = {"optimize": False, "verbose": False, **options}
+    def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        with mending.Mending(mending.FOR_THE_DEFAULT_EXPORTER):
+            return model(*inputs)
+
+    options = {"optimize": False, "verbose": False, **job.options}
     if REGISTRY.original is None:
         given = options.get("custom_translation_table") or {}
         options["custom_translation_table"] = translation_table() | given
@@ -65,13 +71,14 @@ def with_default_exporter(
     shapes = options.pop("dynamic_shapes", None)
     is_left_to_us = shapes is None and "dynamic_axes" not in options
     if shapes is None:
-        shapes = [dict.fromkeys(dynamic, torch.export.Dim.DYNAMIC) for dynamic in axes]
+        shapes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in job.dynamic_axes]
     elif isinstance(shapes, Mapping):
         shapes = [shapes.get(name) for name in options["input_names"]]
     if "dynamic_axes" not in options:
         options["dynamic_shapes"] = (tuple(shapes),)  # the model has one parameter, `*inputs`
 
-    program = torch.onnx.export(model, inputs, dynamo=True, **options)
+    with baking.watching_guards(job.baked):
+        program = torch.onnx.export(_Wrapped(job.model, mended), job.inputs, dynamo=True, **options)
     assert program is not None
     if is_left_to_us:
         _name_axes(program)
@@ -83,23 +90,50 @@ def with_default_exporter(
     program.save(path, external_data=external_data)
 
 
-def with_tracing_exporter(
-    model: nn.Module,
-    inputs: tuple[Tensor, ...],
-    axes: Sequence[Sequence[int]],
-    path: Path,
-    options: Mapping[str, Any],
-) -> None:
+def with_tracing_exporter(job: Job, path: Path) -> None:
+    def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        views, watching = Views(), baking.Watching(inputs, job.varying, job.baked)
+        with mending.Mending(mending.FOR_THE_TRACING_EXPORTER), views, watching:
+            results = model(*inputs)
+        return with_tensors(views.up_to_date, results)
+
+    options = {**job.options}
+    options.pop("dynamic_shapes", None)
+    # Unless told otherwise, the file would declare the example's sizes for every output.
+    axes = [*job.dynamic_axes, *map(range, job.output_ranks)]
+    names = [*options["input_names"], *options["output_names"]]
     by_name = {
         name: {axis: f"{name}_{axis}" for axis in dynamic}
-        for name, dynamic in zip(options["input_names"], axes, strict=False)
+        for name, dynamic in zip(names, axes, strict=True)
     }
-    # Without this, the file would declare the example's sizes for every output.
-    for name, result in zip(
-        options["output_names"], model(*map(Tensor.clone, inputs)), strict=False
-    ):
-        by_name[name] = {axis: f"{name}_{axis}" for axis in range(result.dim())}
-    options = {"dynamic_axes": by_name, **options}
-    options.pop("dynamic_shapes", None)
-    with Mending():
-        torch.onnx.export(model, inputs, str(path), dynamo=False, **options)
+    options.setdefault("dynamic_axes", by_name)
+    torch.onnx.export(_Wrapped(job.model, mended), job.inputs, str(path), dynamo=False, **options)
+    _shrink_repeated_constants(path)
+
+
+def _shrink_repeated_constants(path: Path) -> None:
+    """The tracer stores `torch.zeros(64, 200000)` number by number. Store its shape instead."""
+    model = onnx.load(path, load_external_data=False)
+    nodes = []
+    for node in model.graph.node:
+        array = _repeated_constant(node)
+        if array is None:
+            nodes.append(node)
+            continue
+        (name,), make_node = node.output, onnx.helper.make_node
+        value = onnx.numpy_helper.from_array(array.reshape(-1)[:1])
+        shape = onnx.numpy_helper.from_array(np.array(array.shape, np.int64))
+        nodes.append(make_node("Constant", [], [f"{name}/shape"], value=shape))
+        nodes.append(make_node("ConstantOfShape", [f"{name}/shape"], [name], value=value))
+    if len(nodes) > len(model.graph.node):
+        del model.graph.node[:]
+        model.graph.node.extend(nodes)
+        path.write_bytes(model.SerializeToString())
+
+
+def _repeated_constant(node: onnx.NodeProto) -> Any:
+    """The array of a large Constant whose elements are all the same, or None."""
+    if node.op_type != "Constant" or len(node.attribute[0].t.raw_data) < _LARGEST_REPEATED_BYTES:
+        return None
+    array = onnx.numpy_helper.to_array(node.attribute[0].t)
+    return array if (array == array.flat[0]).all() else None

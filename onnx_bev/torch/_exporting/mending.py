@@ -1,23 +1,28 @@
-"""Calls that the tracing exporter cannot translate, rewritten while a model is traced.
+"""Calls that an exporter lacks or gets wrong, rewritten while a model is exported.
 
-OpenPCDet's PV-RCNN makes all of them, so its users could not avoid them without editing it.
+OpenPCDet's and MMDetection3D's detectors make all of them, so their users could not avoid them
+without editing those projects.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode
+
+from onnx_bev.torch._exporting.modes import Call, Mode
+
+_Mends = Mapping[Any, Callable[..., Any]]
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
     is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
     if isinstance(value, Tensor):
-        tensor[_with_a_traced_length(tensor, index, value)] = value
+        tensor[with_a_traced_length(tensor, index, value)] = value
     elif is_mask:
         _fill(tensor, index, value)
     else:
@@ -31,7 +36,7 @@ def _fill(tensor: Tensor, mask: Tensor, value: float) -> None:
     tensor.masked_fill_(mask, value)
 
 
-def _with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
+def with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
     """In `x[frame, :len(rows)] = rows`, `len` is recorded as a constant. `rows.size(0)` is not."""
     steps = index if isinstance(index, tuple) else (index,)
     axis = tensor.dim() - rows.dim()  # the axis that the rows go along
@@ -44,37 +49,100 @@ def _with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
     return (*before, slice(rows.size(0)), *after)
 
 
-def _with_a_fixed_window(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A window is an attribute in ONNX, so the exporter refuses one such as `[1, x.size(3)]`."""
+def _pooling(pool: Callable[..., Tensor], axes: int) -> Callable[..., Tensor]:
+    """ONNX needs a batch axis, and a window that is fixed, unlike one such as `[1, x.size(3)]`."""
 
-    def fixed(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def mended(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
         is_listed = isinstance(kernel_size, Sequence)
         window = [int(size) for size in kernel_size] if is_listed else int(kernel_size)
+        if input.dim() == 1 + axes:
+            return pool(input[None], window, *args, **kwargs)[0]
         return pool(input, window, *args, **kwargs)
 
-    return fixed
+    return mended
 
 
-_POOLS = (
-    functional.max_pool1d,
-    functional.max_pool2d,
-    functional.avg_pool1d,
-    functional.avg_pool2d,
-)
-_MENDED: dict[Any, Callable[..., Any]] = {
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda tensor, *args, **kwargs: tensor.copy_(function(tensor, *args, **kwargs))
+
+
+def _multiply_in_place(tensor: Tensor, other: Any) -> Tensor:
+    """`mask *= other` stands for "and". ONNX cannot multiply bools."""
+    return tensor.copy_(tensor & other) if tensor.dtype == torch.bool else tensor.mul_(other)
+
+
+def _unique(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """onnxruntime has Unique for int64, and not for the narrower integers."""
+    if input.is_floating_point() or input.dtype == torch.int64:
+        return torch.unique(input, *args, **kwargs)
+    results = torch.unique(input.long(), *args, **kwargs)
+    if isinstance(results, Tensor):
+        return results.to(input.dtype)
+    return (results[0].to(input.dtype), *results[1:])
+
+
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    """With a repeated index, one exporter's form keeps one term and the other's races."""
+    along_dim = [-1 if axis == dim % input.dim() else 1 for axis in range(input.dim())]
+    places = index.long().reshape(along_dim).expand_as(source)
+    return input.scatter_add(dim, places, source if alpha == 1 else source * alpha)
+
+
+def _inverse(input: Tensor) -> Tensor:
+    """Gauss-Jordan elimination on `[input | identity]`, with the largest pivot in each column."""
+    size = int(input.shape[-1])
+    identity = torch.eye(size, dtype=torch.float64)
+    rows = torch.cat([input.double(), identity.expand_as(input)], -1)
+    is_unused, pivots = torch.ones_like(rows[..., :1]), []
+    for column in range(size):
+        entries = rows[..., column : column + 1]
+        best = (entries.abs() * is_unused).float().argmax(-2, keepdim=True)
+        is_pivot = (torch.arange(size)[:, None] == best).double()
+        pivot_row = (rows * is_pivot).sum(-2, keepdim=True)
+        pivot_row = pivot_row / pivot_row[..., column : column + 1]
+        # This clears the column in the other rows, and turns the pivot's row into `pivot_row`.
+        rows = rows - (entries - is_pivot) * pivot_row
+        is_unused = is_unused - is_pivot
+        pivots.append(is_pivot)
+    # No rows were swapped. So row i of the inverse stands where column i had its pivot.
+    return (torch.cat(pivots, -1).transpose(-1, -2) @ rows[..., size:]).to(input.dtype)
+
+
+def _tensor(data: Any, *args: Any, **kwargs: Any) -> Tensor:
+    """`torch.tensor(x)` of a tensor is recorded as a constant. A copy is not."""
+    if isinstance(data, Tensor) and not args:
+        return data.detach().to(kwargs.get("dtype") or data.dtype).clone()
+    return torch.tensor(data, *args, **kwargs)
+
+
+FOR_THE_DEFAULT_EXPORTER: _Mends = {
+    **dict.fromkeys([torch.index_add, Tensor.index_add], _index_add),
+    Tensor.index_add_: _in_place(_index_add),
+    **dict.fromkeys([torch.unique, Tensor.unique], _unique),
+    **dict.fromkeys([torch.inverse, torch.linalg.inv, Tensor.inverse], _inverse),
+}
+FOR_THE_TRACING_EXPORTER: _Mends = {
+    **FOR_THE_DEFAULT_EXPORTER,
     Tensor.__setitem__: _set_item,
-    **{pool: _with_a_fixed_window(pool) for pool in _POOLS},
+    **dict.fromkeys([Tensor.__iand__, Tensor.bitwise_and_], _in_place(operator.and_)),
+    **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
+    **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
+    **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
+    torch.tensor: _tensor,
+    **{
+        pool: _pooling(pool, axes)
+        for axes in (1, 2, 3)
+        for pool in (getattr(functional, f"{kind}_pool{axes}d") for kind in ("max", "avg"))
+    },
 }
 
 
-class Mending(TorchFunctionMode):
-    """Inside `with Mending():`, those calls take forms that mean the same and export rightly."""
+class Mending(Mode):
+    """Inside it, those calls take forms that mean the same and export rightly."""
 
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: Sequence[type],
-        args: Sequence[Any] = (),
-        kwargs: Mapping[str, Any] | None = None,
-    ) -> Any:
-        return _MENDED.get(func, func)(*args, **(kwargs or {}))
+    def __init__(self, mends: _Mends) -> None:
+        super().__init__()
+        self._mends = mends
+
+    def handle(self, call: Call) -> Any:
+        return call._replace(function=self._mends.get(call.function, call.function)).run()

@@ -1,121 +1,36 @@
-"""Trying the exporters until a file agrees with PyTorch."""
+"""What a file must do: agree with PyTorch on every example."""
 
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 import textwrap
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from onnx_bev._comparing import Tolerance, Verdict, compare
-from onnx_bev._errors import Error, InputError
-from onnx_bev._files import staged
+from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
+from onnx_bev.torch._exporting import baking, judging, rows, shaking
 from onnx_bev.torch._exporting import examples as flat
-from onnx_bev.torch._exporting import exporters
+from onnx_bev.torch._exporting.left_out import as_array
 
-_EXPORTERS = {
-    True: ("the default exporter", exporters.with_default_exporter),
-    False: ("the tracing exporter", exporters.with_tracing_exporter),
-}
 _SLACK = 5
 """A whole network gathers more rounding than one operator, for which the tolerances are made."""
 _FEW = 1e-4
 """A baked-in value or a wrong operation spoils a larger share of an output than this."""
 
 
-class _Failure(Exception):
+class Failure(Exception):
     """Why one exporter's file will not do."""
 
 
-@dataclass
-class _Proof:
-    """What a file must do."""
-
-    model: flat.FlatModel
-    examples: list[list[Tensor]]
-    input_names: Sequence[str]
-    tolerance: Tolerance
-
-    def __post_init__(self) -> None:
-        self.traced = flat.example_to_trace(self.examples)
-        self.expected = [self._in_pytorch(example) for example in self.examples]
-        if not self.expected[0]:
-            raise InputError("export: the model returns no tensor")
-
-    def _in_pytorch(self, example: Sequence[Tensor]) -> list[Array]:
-        return [result.numpy(force=True).copy() for result in self.model(*flat.fresh(example))]
-
-    def verify(self, path: Path) -> None:
-        import onnxruntime
-
-        from onnx_bev._runtime.session import InferenceSession
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        with _failing("its file does not open"):
-            session = InferenceSession(path, options)
-        # The traced example goes first, since a failure on it has other causes.
-        for number in sorted(range(len(self.examples)), key=lambda number: number != self.traced):
-            given = dict(zip(self.input_names, self.examples[number], strict=True))
-            with _failing(f"on example {number} its file fails", self._likely_cause(number)):
-                feed = {
-                    item.name: given[item.name].numpy(force=True) for item in session.get_inputs()
-                }
-                results = session.run(None, feed)
-            self._compare(number, [item.name for item in session.get_outputs()], results)
-
-    def _compare(self, number: int, names: Sequence[str], results: Sequence[Array]) -> None:
-        expected = self.expected[number]
-        if len(results) != len(expected):
-            counts = f"{len(results)} outputs, and PyTorch {len(expected)}"
-            raise _Failure(
-                f"on example {number} its file has {counts}. {self._likely_cause(number)}"
-            )
-        for slot, (name, result) in enumerate(zip(names, results, strict=True)):
-            verdict = compare(result, expected[slot], self.tolerance)
-            if verdict.agrees:
-                continue
-            cause = self._cause_of_difference(number, slot, result, verdict)
-            raise _Failure(f"on example {number}, output {name!r} differs: {verdict.text}. {cause}")
-
-    def _cause_of_difference(self, number: int, slot: int, result: Array, verdict: Verdict) -> str:
-        expected = self.expected[number][slot]
-        again = self._in_pytorch(self.examples[number])[slot]
-        if not compare(again, expected, self.tolerance).agrees:
-            return "The model itself gives another result each time: it is random, or has state."
-        if np.isfinite(expected).all() and not np.isfinite(result).all():
-            return "Likely cause: an epsilon was optimised away, or a division met a zero."
-        in_order = compare(np.sort(result, None), np.sort(expected, None), self.tolerance)
-        if in_order.agrees or verdict.share_wrong < _FEW:
-            return (
-                "Likely cause: rounding decided a near tie in a sort, an argmax or a floor. "
-                "Try another example, or export the outputs before that step."
-            )
-        return self._likely_cause(number)
-
-    def _likely_cause(self, number: int) -> str:
-        if number != self.traced:
-            return (
-                f"Likely cause: a value of example {self.traced} was baked in, by a Python `if`, "
-                "`len()`, `int()`, `.item()` or a loop, or a size became an attribute."
-            )
-        return (
-            "Likely cause: an operation that this exporter gets wrong, such as "
-            "`index_add` or `scatter_reduce`; or rounding that decides a tie."
-        )
-
-
 @contextlib.contextmanager
-def _failing(what: str, cause: str = "") -> Iterator[None]:
+def failing(what: str, cause: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # neither the exporters nor onnxruntime have one base class
@@ -124,86 +39,145 @@ def _failing(what: str, cause: str = "") -> Iterator[None]:
             root = root.__cause__
         first_paragraph = str(root).strip().partition("\n\n")[0]
         reason = textwrap.shorten(first_paragraph, 500)
-        raise _Failure(f"{what}: {type(root).__name__}: {reason} {cause}".strip()) from error
+        raise Failure(f"{what}: {type(root).__name__}: {reason} {cause}".strip()) from error
 
 
-@contextlib.contextmanager
-def _for_inference(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    try:
-        with torch.no_grad():
-            model.eval()
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
+@dataclass
+class Example:
+    """Inputs, and what PyTorch makes of them."""
+
+    name: str
+    inputs: Sequence[Tensor]
+    expected: list[Array]
+    dropped: list[str]
+    """The parts of the result that are no tensors."""
+    sizes: baking.Sizes
+
+    @classmethod
+    def run(cls, model: flat.FlatModel, name: str, inputs: Sequence[Tensor]) -> Example:
+        copies = flat.fresh(inputs)
+        with baking.Sizes() as sizes:
+            result = model.whole_result(copies)
+        expected = list(map(as_array, flat.tensors_of(result)))
+        return cls(name, inputs, expected, flat.dropped_results(result), sizes)
 
 
-def _completed(given: Sequence[str] | None, defaults: Sequence[str]) -> list[str]:
-    given = list(given or ())[: len(defaults)]
-    return [*given, *defaults[len(given) :]]
+@dataclass
+class Proof:
+    model: flat.FlatModel
+    examples: list[Example]
+    traced: Example
+    """The one that the exporter runs."""
+    input_names: Sequence[str]
+    rtol: float | None = None
+    atol: float | None = None
+    unordered: bool = False
+    least_allowance: float = judging.LEAST_ALLOWANCE
+    """With `unordered`, the error that needs no explaining."""
+    on_example: Callable[[Example], object] = lambda example: None
+    """Called before each is tried on a file."""
 
+    def __post_init__(self) -> None:
+        self._tolerance = Tolerance(self.rtol, self.atol, _SLACK)
+        self.matchings: list[rows.Matching] = []
+        """With `unordered`, how the last file did on each example."""
+        if not self.traced.expected:
+            only = f", only {', '.join(self.traced.dropped)}" if self.traced.dropped else ""
+            raise InputError(f"export: the model returns no tensor{only}")
+        for example in self.examples if self.unordered else ():
+            if problem := rows.misfit(example.expected):
+                raise InputError(f"export: 'unordered' needs outputs with rows, but {problem}")
 
-def export(
-    model: nn.Module,
-    examples: Sequence[tuple[Any, ...]],
-    path: str | os.PathLike[str],
-    *,
-    dynamo: bool | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
-    **options: Any,
-) -> None:
-    """Export a model in eval mode, and write the file only if it agrees with PyTorch.
+    def verify(self, path: Path, baked: Sequence[baking.Line]) -> None:
+        """Raise a Failure unless the file agrees. `baked` is what its exporter noticed."""
+        import onnxruntime
 
-    Args:
-        model: The model. Its tensors may come and go in lists and dicts; the file has them flat.
-        examples: Argument tuples. Axes whose sizes differ between them become dynamic. Give at
-            least two that differ in their sizes and in what is in them.
-        path: Where to write. An existing file is replaced only on success.
-        dynamo: True for the default exporter alone, and False for the tracing one. With None they
-            are tried in that order.
-        rtol: The relative tolerance; by default 5e-4, and 0 for integers.
-        atol: The absolute tolerance; by default 1e-4 of an output's largest value, or of 1.
-        **options: For `torch.onnx.export`, such as `input_names` or `opset_version`.
+        from onnx_bev._runtime.session import InferenceSession
 
-    Raises:
-        Error: No exporter's file agrees. It names the example, the output and the likely cause.
-        InputError: The examples do not fit together.
-    """
-    inputs = flat.flat_examples(examples)
-    if len(inputs) == 1:
-        message = "with one example, a size or a value that is baked into the file cannot be seen"
-        warnings.warn(message, stacklevel=2)
-    flat_model = flat.FlatModel(model, tuple(examples[0]))
-    names = _completed(options.get("input_names"), flat.input_names(model, examples[0]))
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        with failing("its file does not open"):
+            session = InferenceSession(path, options)
+        self._baked, self.matchings = baked, []
+        # The traced example goes first, since a failure on it has other causes.
+        for example in sorted(self.examples, key=lambda example: example is not self.traced):
+            self.on_example(example)
+            given = dict(zip(self.input_names, example.inputs, strict=True))
+            with failing(f"on {example.name} its file fails", self._likely_cause(example)):
+                feed = {item.name: as_array(given[item.name]) for item in session.get_inputs()}
+                results = session.run(None, feed)
+            if len(results) != len(example.expected):
+                counts = f"{len(results)} outputs, and PyTorch {len(example.expected)}"
+                raise Failure(
+                    f"on {example.name} its file has {counts}. {self._likely_cause(example)}"
+                )
+            if self.unordered:
+                self._compare_rows(example, results)
+            else:
+                self._compare(example, [item.name for item in session.get_outputs()], results)
 
-    failures = []
-    with _for_inference(flat_model):
-        proof = _Proof(flat_model, inputs, names, Tolerance(rtol, atol, _SLACK))
-        outputs = [f"output{slot}" for slot in range(len(proof.expected[0]))]
-        options |= {
-            "input_names": names,
-            "output_names": _completed(options.get("output_names"), outputs),
-        }
-        for choice in _EXPORTERS if dynamo is None else [bool(dynamo)]:
-            try:
-                _attempt(choice, proof, Path(path), options)
-                return
-            except _Failure as failure:
-                failures.append(failure)
-                failure.args = (f"With {_EXPORTERS[choice][0]}, {failure}",)
-    summary = "\n  ".join(
-        [f"no export agrees with PyTorch, so {path} was not written.", *map(str, failures)]
-    )
-    raise Error(summary) from failures[0].__cause__
+    def _in_pytorch(self, example: Example) -> list[Array]:
+        return list(map(as_array, self.model(*flat.fresh(example.inputs))))
 
+    def _shaken(self, example: Example, share: float, seed: int) -> list[Array] | None:
+        """None if shaking led the model astray, say to an index out of range."""
+        with contextlib.suppress(Exception), shaking.Shaking(share, seed):
+            results = self.model(*flat.fresh(example.inputs))
+            return list(map(as_array, results)) if len(results) == len(example.expected) else None
+        return None
 
-def _attempt(dynamo: bool, proof: _Proof, path: Path, options: dict[str, Any]) -> None:
-    _, exporter = _EXPORTERS[dynamo]
-    inputs, axes = flat.fresh(proof.examples[proof.traced]), flat.dynamic_axes(proof.examples)
-    silence = contextlib.nullcontext() if options.get("verbose") else exporters.quietly()
-    with staged(path) as temporary:
-        with _failing("the export fails"), silence:
-            exporter(proof.model, inputs, axes, temporary, options)
-        proof.verify(temporary)
+    def _compare_rows(self, example: Example, results: Sequence[Array]) -> None:
+        shaken = (self._shaken(example, *shake) for shake in shaking.SHAKES)
+        found = rows.match_rows(
+            results, example.expected, self._tolerance, self.least_allowance, shaken
+        )
+        if found.problem:
+            cause = self._is_random(example) or self._likely_cause(example)
+            raise Failure(f"on {example.name} its outputs differ: {found.problem}. {cause}")
+        self.matchings.append(found)
+
+    def _compare(self, example: Example, names: Sequence[str], results: Sequence[Array]) -> None:
+        shaken_once = functools.cache(functools.partial(self._shaken, example))
+
+        def shaken(slot: int) -> Iterator[Array | None]:
+            for shake in shaking.SHAKES:
+                outputs = shaken_once(*shake)
+                yield None if outputs is None else outputs[slot]
+
+        for slot, (name, result) in enumerate(zip(names, results, strict=True)):
+            expected = example.expected[slot]
+            verdict = judging.judge(result, expected, self._tolerance, shaken(slot))
+            if verdict.agrees:
+                continue
+            cause = self._is_random(example) or self._cause_in_the_values(result, expected, verdict)
+            raise Failure(
+                f"on {example.name}, output {name!r} differs: {verdict.text}. "
+                f"{cause or self._likely_cause(example)}"
+            )
+
+    def _is_random(self, example: Example) -> str:
+        pairs = zip(self._in_pytorch(example), example.expected, strict=False)
+        if all(compare(again, first, self._tolerance).agrees for again, first in pairs):
+            return ""
+        return "The model itself gives another result each time: it is random, or has state."
+
+    def _cause_in_the_values(self, result: Array, expected: Array, verdict: Verdict) -> str:
+        if np.isfinite(expected).all() and not np.isfinite(result).all():
+            return "Likely cause: an epsilon was optimised away, or a division met a zero."
+        in_order = judging.judge(
+            np.sort(result, None), np.sort(expected, None), self._tolerance, ()
+        )
+        if in_order.agrees or verdict.share_wrong < _FEW:
+            return (
+                "Likely cause: rounding decided a near tie in a sort, an argmax or a floor. If the "
+                "rows' order does not matter, pass unordered=True; or else try another example."
+            )
+        return ""
+
+    def _likely_cause(self, example: Example) -> str:
+        if example is self.traced:
+            return "This is the example that was exported, so the exporter got an operation wrong."
+        where = "by a Python `if`, `len()`, `int()`, `.item()` or a loop, or as an attribute"
+        if self._baked:
+            where = f"at {'; or at '.join(map(str, self._baked[:3]))}"
+        return f"Likely cause: a value of {self.traced.name} was baked in, {where}."

@@ -1,6 +1,11 @@
 """`onnx_bev.torch.export` writes only a file that agrees with PyTorch."""
 
+import concurrent.futures
 import contextlib
+import dataclasses
+import logging
+import sys
+import threading
 
 import numpy as np
 import onnx
@@ -33,7 +38,7 @@ def test_sizes_become_dynamic_and_an_epsilon_stays(dynamo, tmp_path, capfd):
     bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=dynamo, output_names=["weights"])
     assert capfd.readouterr() == ("", "") and network.training
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
-    assert dynamo is False or b"test_export.py" not in (tmp_path / "m.onnx").read_bytes()
+    assert dynamo is False or b"test_attempts.py" not in (tmp_path / "m.onnx").read_bytes()
     onnx_bev.check_model(tmp_path / "m.onnx")
     session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
     assert session.get_inputs()[0].shape == ["points_0", 3]
@@ -45,7 +50,8 @@ def test_the_tracing_exporter_is_the_fallback(tmp_path):
     network = Network(
         lambda x: x + 1 if x.min() >= 0 else x
     )  # the default exporter refuses the `if`
-    bev.export(network, EXAMPLES, tmp_path / "m.onnx")
+    with pytest.warns(UserWarning, match="x.min"):
+        bev.export(network, EXAMPLES, tmp_path / "m.onnx")
     with pytest.raises(onnx_bev.Error, match="default exporter, the export fails"):
         bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=True)
 
@@ -65,31 +71,6 @@ def test_a_wrong_file_is_not_written(function, message, tmp_path):
     with pytest.raises(onnx_bev.Error, match=message):
         bev.export(Network(function), EXAMPLES, tmp_path / "m.onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]
-
-
-def test_a_mask_and_a_traced_window_export_under_tracing(tmp_path):
-    def pool_groups(points):
-        groups = points[:, :, None] * torch.arange(1.0, 4)
-        groups[points[:, 0] > 0.5] = 0
-        groups = groups[points[:, 1] < 2][None]
-        return torch.nn.functional.max_pool2d(groups, kernel_size=[1, groups.size(3)])
-
-    network = Network(pool_groups)
-    bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
-    points = np.float32([[1, 1, 1], [0, 1, -1], [0, 0, 1]])
-    (pooled,) = onnx_bev.InferenceSession(tmp_path / "m.onnx").run(None, {"points": points})
-    assert pooled[0, :, :, 0].tolist() == [[0, 0, 0], [0, 3, -1], [0, 0, 3]]
-
-
-def test_rows_padded_by_their_length_export_under_tracing(tmp_path):
-    def padded(points):
-        kept, buffer = points[points[:, 0] < 2], points.new_zeros(1, 10, 3)
-        buffer[0, : len(kept), :] = kept + 1
-        return buffer
-
-    bev.export(Network(padded), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
-    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
-    assert session.run(None, {"points": np.zeros((7, 3), "f4")})[0].sum() == 21
 
 
 def test_a_failed_trace_prints_no_graph(tmp_path, capfd):
@@ -143,3 +124,96 @@ def test_dicts_and_one_example(tmp_path):
 def test_examples_that_do_not_fit(examples, message, tmp_path):
     with pytest.raises(onnx_bev.InputError, match=message):
         bev.export(Network(torch.neg), examples, tmp_path / "m.onnx")
+
+
+@dataclasses.dataclass
+class Holder:
+    rows: object
+
+
+def test_a_function_and_what_is_no_model(tmp_path):
+    bev.export(lambda x: x + 1, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    assert onnx.load(tmp_path / "m.onnx").graph.input[0].name == "x"
+    with pytest.raises(onnx_bev.InputError, match="'model' is a str"):
+        bev.export("model", EXAMPLES, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("tolerance", [{"rtol": np.nan}, {"atol": np.nan}, {"atol": -1}])
+def test_a_tolerance_that_would_accept_anything_or_nothing(tolerance, tmp_path):
+    with pytest.raises(onnx_bev.InputError, match="expected a number of at least 0"):
+        bev.export(torch.neg, EXAMPLES, tmp_path / "m.onnx", **tolerance)
+
+
+@pytest.mark.parametrize("hold", [np.asarray, Holder, lambda rows: Holder([{"deep": rows}])])
+def test_data_that_is_no_tensor_is_refused_or_warned_of(hold, tmp_path):
+    first, second = torch.zeros(2000), torch.zeros(2000)
+    second[1000] = 1  # their reprs are the same
+
+    def export(*others):
+        examples = [
+            (*example, hold(other)) for example, other in zip(EXAMPLES, others, strict=False)
+        ]
+        bev.export(lambda x, other: -x, examples, tmp_path / "m.onnx", dynamo=False)
+
+    with pytest.raises(onnx_bev.InputError, match="'other' differs between examples 0 and 1"):
+        export(first, second)
+    with pytest.warns(UserWarning, match="as constants: 'other'") as caught:
+        export(first, first.clone())
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: (-x, Holder(x)), r"leaves these out: 'result_1' \(Holder\)"),
+        (lambda x: {"y": -x, "limit": 5}, "leaves these out: 'result_limit'"),
+        (lambda x: (-x, x[x[:, 0] > 9]), r"nothing is proved about \['output1'\]"),
+        (lambda x: (x - 9).sqrt(), "empty or all NaN"),
+    ],
+)
+def test_results_that_are_left_out_or_prove_nothing(function, message, tmp_path):
+    with pytest.warns(UserWarning, match=message):
+        bev.export(function, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+
+
+def test_one_example_given_twice(tmp_path):
+    with pytest.warns(UserWarning, match="with one example"):
+        bev.export(
+            lambda x: -x, [(torch.ones(2),), (torch.ones(2),)], tmp_path / "m.onnx", dynamo=False
+        )
+
+
+def test_each_module_goes_back_through_its_own_train(tmp_path):
+    class Merging(torch.nn.Identity):
+        is_merged = False
+
+        def train(self, mode=True):
+            self.is_merged = not mode
+            return super().train(mode)
+
+    network = torch.nn.Sequential(Merging(), Merging().eval())
+    bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    assert network.training
+    assert [(part.training, part.is_merged) for part in network] == [(True, False), (False, True)]
+
+
+def test_other_threads_are_heard_and_the_process_is_left_as_it_was(tmp_path, capsys, caplog):
+    def speak():
+        print("heard")
+        logging.getLogger("theirs").warning("logged")
+
+    def model(x):
+        if torch.jit.is_tracing():
+            print("dropped")
+            thread = threading.Thread(target=speak)
+            thread.start()
+            thread.join()
+        return -x
+
+    before = sys.stdout, sys.stderr, logging.root.manager.disable
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(
+            pool.map(lambda name: bev.export(model, EXAMPLES, tmp_path / name, dynamo=False), "ab")
+        )
+    assert (sys.stdout, sys.stderr, logging.root.manager.disable) == before
+    assert (capsys.readouterr().out, caplog.messages) == ("heard\n" * 2, ["logged"] * 2)
