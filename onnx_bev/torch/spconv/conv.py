@@ -15,6 +15,7 @@ from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._private_names import private
 from onnx_bev.torch._sparse import sparse_conv, sparse_neighbors
 from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch.spconv._loading import loaded_weight
 from onnx_bev.torch.spconv._modules import SparseModule
 from onnx_bev.torch.spconv._tensor import SparseConvTensor
 
@@ -138,6 +139,14 @@ class SparseConvolution(SparseModule):
         bound = 1 / math.sqrt(max(self.in_channels * math.prod(self.kernel_size), 1))
         for parameter in self.parameters():
             nn.init.uniform_(parameter, -bound, bound)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        key, errors = f"{prefix}weight", rest[-1]
+        if isinstance(state_dict.get(key), Tensor):
+            state_dict = {**state_dict, key: loaded_weight(key, state_dict[key], self, errors)}
+        # Not `super()`: MMDetection3D gives SparseModule a loader that would move the axes again.
+        load = private("torch.nn:Module._load_from_state_dict", "Loading a sparse layer")
+        load(self, state_dict, prefix, *rest)
 
     def extra_repr(self) -> str:
         sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
