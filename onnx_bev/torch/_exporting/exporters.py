@@ -107,6 +107,8 @@ def with_tracing_exporter(job: Job, path: Path) -> None:
         for name, dynamic in zip(names, axes, strict=True)
     }
     options.setdefault("dynamic_axes", by_name)
+    # `torch.from_numpy` leaves this step in a trace, and no mode sees that call. It does nothing.
+    torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
     torch.onnx.export(_Wrapped(job.model, mended), job.inputs, str(path), dynamo=False, **options)
     _shrink_repeated_constants(path)
 

@@ -108,6 +108,11 @@ def _inverse(input: Tensor) -> Tensor:
     return (torch.cat(pivots, -1).transpose(-1, -2) @ rows[..., size:]).to(input.dtype)
 
 
+def _atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The exporter divides one by the other, which gives NaN for the zeros that pad a voxel."""
+    return torch.atan2(input, other.masked_fill(other == 0, torch.finfo(other.dtype).tiny))
+
+
 def _tensor(data: Any, *args: Any, **kwargs: Any) -> Tensor:
     """`torch.tensor(x)` of a tensor is recorded as a constant. A copy is not."""
     if isinstance(data, Tensor) and not args:
@@ -128,6 +133,7 @@ FOR_THE_TRACING_EXPORTER: _Mends = {
     **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
     **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
     **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
+    **dict.fromkeys([torch.atan2, Tensor.atan2], _atan2),
     torch.tensor: _tensor,
     **{
         pool: _pooling(pool, axes)

@@ -20,7 +20,10 @@ from onnx_bev.torch._exporting.judging import typical_size
 _NEAR_AND_FAR = (1e-4, 1e-2)
 """Two rows are twins if every column agrees to this share of its typical size. The near ones are
 paired first, so that a row without a twin cannot take its neighbour's."""
-_FEW_ROWS = 5
+_MOST_UNSETTLED_PER_MATCH = 5
+_FOLLOW_TIES = 4
+"""In NMS a tie decides further rows, in more ways than a few runs can show. So for this many lost
+rows that are seen to be unsettled, one more is excused."""
 _NO_TWIN = -1
 
 
@@ -123,11 +126,13 @@ class _Comparison:
     def problem(self) -> str:
         """What is not explained yet."""
         lost, added = np.flatnonzero(self._is_lost), np.flatnonzero(self._is_added)
-        if len(lost):
+        unpaired = (~self._is_paired).sum()
+        following = (unpaired - len(lost)) // _FOLLOW_TIES
+        if len(lost) > following:
             count = f"{len(lost)} of PyTorch's {len(self._wanted)} rows"
             return f"{count} are lost or moved, such as {_text(self._wanted[lost[0]])}"
         # When one row drops out of the best k, or no longer suppresses another, that one comes in.
-        if len(added) > (~self._is_paired).sum():
+        if len(added) > unpaired + following:
             count = f"{len(added)} of its {len(self._found)} rows"
             return f"{count} are not among PyTorch's, such as {_text(self._found[added[0]])}"
         moved = np.flatnonzero((self._errors > self._relative + self._allowance).any(1))
@@ -139,7 +144,7 @@ class _Comparison:
 
     def outcome(self) -> Matching:
         matched, problem = int(self._is_paired.sum()), self.problem()
-        if not problem and self._unpaired > max(matched, _FEW_ROWS):
+        if not problem and self._unpaired > _MOST_UNSETTLED_PER_MATCH * (matched + 1):
             problem = f"ties decide {self._unpaired} rows, and only {matched} could be compared"
         return Matching(matched, self._unpaired, float(self._errors.max(initial=0)), problem)
 

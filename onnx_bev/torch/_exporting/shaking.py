@@ -7,6 +7,7 @@ that does not move, rounding did not move either.
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import torch
@@ -19,6 +20,9 @@ SHAKES = ((1e-5, 0), (-1e-5, 0), (1e-5, 1), (-1e-5, 1), (1e-4, 2), (-1e-4, 2))
 
 _MOVE_DATA = {"__getitem__", "cat", "clone", "contiguous", "float", "pad", "stack", "to"}
 _MOVE_DATA |= {"gather", "masked_fill", "repeat", "reshape", "voxelization.default"}
+_MOVE_DATA |= {"max", "max_pool2d", "relu"}
+_NEVER_VIEWS = ("batch_norm", "conv", "linear", "matmul", "sparse_conv")
+"""These are too slow to call twice."""
 _APPROXIMATED = {"cos", "elu", "erf", "gelu", "sigmoid", "silu", "sin", "softplus", "tanh"}
 """onnxruntime's are off by up to about 2e-7, also where the result is far smaller than that."""
 _LARGEST_COUNT = 2**20
@@ -28,12 +32,16 @@ class Shaking(Mode):
     def __init__(self, share: float, seed: int) -> None:
         super().__init__()
         self._share = share
-        self._generator = torch.Generator().manual_seed(seed)
+        self._seeds = itertools.count(seed << 20)
+        self._generator = torch.Generator()
 
     def handle(self, call: Call) -> Any:
-        result = call.run()
-        if call.name in _MOVE_DATA or not _makes_new_tensors(call, result):
-            return result
+        if not call.name.startswith(_NEVER_VIEWS):
+            result = call.run()
+            if call.name in _MOVE_DATA or not _makes_new_tensors(call, result):
+                return result
+        # A seed for each call keeps a pair of runs in step after their sizes have come to differ.
+        self._generator.manual_seed(next(self._seeds))
         result = call.with_tensors(self._shaken).run()
         if call.name in _APPROXIMATED:
             return result + self._noise(result) * self._share / 10
@@ -44,7 +52,8 @@ class Shaking(Mode):
         return noise.to(like.device, like.dtype)
 
     def _shaken(self, tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point() or tensor.is_sparse:
+        # An expanded tensor would take its full size in memory.
+        if not tensor.is_floating_point() or tensor.is_sparse or 0 in tensor.stride():
             return tensor
         # A coarser type needs a share that it can hold.
         share = self._share * max(1, 4 * torch.finfo(tensor.dtype).eps / abs(self._share))

@@ -104,6 +104,19 @@ def test_a_file_that_loses_or_moves_rows_fails(change, message, tmp_path):
         bev.export(detector(change), examples, tmp_path / "m.onnx", dynamo=False, unordered=True)
 
 
+def test_ties_that_run_through_nms(tmp_path):
+    def detect(x):
+        boxes = torch.cat([x[:, :3] * 30, torch.ones_like(x) * 3], 1)
+        scores = (x[:, 3] * 30).sigmoid()  # about half of them are exactly 1
+        order = in_the_file(torch.arange(x.shape[0]).flip(0), torch.arange(x.shape[0]))
+        return boxes[order][bev.nms3d(boxes[order], scores[order], 0.1)]
+
+    with pytest.warns(UserWarning, match="rounding decides"):
+        assert is_written(
+            detect, tmp_path, [(torch.rand(n, 4),) for n in (200, 300)], unordered=True
+        )
+
+
 def test_outputs_without_common_rows(tmp_path):
     with pytest.raises(onnx_bev.InputError, match="share no first axis"):
         bev.export(lambda x: (x, x.sum()), [(torch.rand(3),)], tmp_path / "m.onnx", unordered=True)

@@ -94,6 +94,8 @@ def inverted(x):
         (summed_by_cell, True),
         (inverted, False),
         (inverted, True),
+        (lambda x: torch.atan2(*((x[:, :2] * 3).floor() - 1).t()), False),
+        (lambda x: x + torch.from_numpy(np.ones(3, "f4")), False),
         (lambda x: torch.unique((x * 9).int()), False),
         (lambda x: torch.nn.functional.max_pool2d(x[None], 2), False),
     ],
