@@ -109,3 +109,32 @@ def test_spconv_and_openpcdets_layout(tmp_path):
         cwd=tmp_path,
         with_torch=True,
     )
+
+
+def test_only_the_projects_see_what_is_made_up(tmp_path):
+    (tmp_path / "pcdet").mkdir()
+    (tmp_path / "pcdet/__init__.py").write_text(
+        "from .version import __version__\nimport numpy as np, av2.utils.io, torch\n"
+        "from nuscenes.nuscenes import NuScenes\nclass Mine(NuScenes): pass\n"
+        "cells = torch.ones(1).cuda().numpy().astype(np.int)"
+    )
+    (tmp_path / "pcdet/needy.py").write_text("import easydict")
+    python(
+        """
+        import importlib.util, sys, numpy as np, pytest, onnx_bev.torch
+        sys.modules["easydict"] = None
+        onnx_bev.torch.stand_in()
+        import pcdet
+        assert pcdet.cells.tolist() == [1] and pcdet.__version__
+        with pytest.raises(onnx_bev.Error, match="av2.utils.io.read was called, but av2 is not installed"):
+            pcdet.av2.utils.io.read()
+        with pytest.raises(onnx_bev.Error, match="nuscenes is not installed"):
+            pcdet.Mine()
+        with pytest.raises(ModuleNotFoundError, match=r'easydict.*pip install ".\\[openpcdet\\]"'):
+            import pcdet.needy
+        assert not importlib.util.find_spec("av2") and not importlib.util.find_spec("nuscenes")
+        assert not hasattr(np, "int")
+        """,
+        cwd=tmp_path,
+        with_torch=True,
+    )

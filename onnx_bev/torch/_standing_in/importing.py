@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
-from onnx_bev.torch._standing_in import mmcv, pcdet
+from onnx_bev.torch._standing_in import absent, mmcv, pcdet
 from onnx_bev.torch._standing_in.spconv import replace_spconv
 from onnx_bev.torch._unsupported import unsupported_function
 
@@ -25,7 +25,7 @@ _REPLACEMENTS: dict[str, Any] = {**mmcv.REPLACEMENTS, **pcdet.REPLACEMENTS}
 def _replace_in(module: ModuleType) -> None:
     """Replace functions by name. For a class, that is its `apply`, and the aliases of that."""
     namespace = vars(module)
-    for name, function in _REPLACEMENTS[module.__name__].items():
+    for name, function in _REPLACEMENTS.get(module.__name__, {}).items():
         original = namespace.get(name)
         if isinstance(original, type):
             for alias, value in list(namespace.items()):
@@ -36,18 +36,25 @@ def _replace_in(module: ModuleType) -> None:
             namespace[name] = function
 
 
-class _ExtensionLoader(importlib.abc.Loader):
+class _MadeUpLoader(importlib.abc.Loader):
+    """Makes a module with these contents, in which any other function raises by name."""
+
+    def __init__(self, contents: Mapping[str, Any]) -> None:
+        self._contents = contents
+
     def exec_module(self, module: ModuleType) -> None:
         def lacking(name: str) -> Callable[..., NoReturn]:
             if name.startswith("__"):
                 raise AttributeError(name)
             return unsupported_function(f"{module.__name__}.{name}")
 
-        vars(module).update(_EXTENSIONS[module.__name__], __getattr__=lacking)
+        vars(module).update(self._contents, __getattr__=lacking)
 
 
 class _ReplacingLoader(importlib.machinery.SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
+        if absent.project_of(module.__name__):
+            vars(module)["__builtins__"] = absent.builtins_for_a_project()
         super().exec_module(module)
         _replace_in(module)
 
@@ -57,12 +64,15 @@ class _Finder(importlib.abc.MetaPathFinder):
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name in _EXTENSIONS:
-            return importlib.machinery.ModuleSpec(name, _ExtensionLoader())
-        if name not in _REPLACEMENTS:
+            return importlib.machinery.ModuleSpec(name, _MadeUpLoader(_EXTENSIONS[name]))
+        if name not in _REPLACEMENTS and not absent.project_of(name):
             return None
-        spec = importlib.machinery.PathFinder.find_spec(name, path)
-        if spec is not None and spec.origin is not None:
-            spec.loader = _ReplacingLoader(name, spec.origin)
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if (contents := pcdet.made_up(name, spec is not None)) is not None:
+            return importlib.machinery.ModuleSpec(name, _MadeUpLoader(contents))
+        if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            spec.loader = _ReplacingLoader(name, spec.loader.path)
         return spec
 
 
@@ -73,7 +83,8 @@ def stand_in() -> list[str]:
     """Let code written for `mmcv.ops`, `pcdet.ops` and `spconv.pytorch` run on our operators.
 
     Call it before importing those. It lasts for the process, and a second call changes nothing.
-    mmcv-lite and a plain checkout of OpenPCDet are enough, and spconv need not be installed. An
+    A plain checkout of OpenPCDet, or MMDetection3D on mmcv-lite, then imports and runs on a CPU,
+    without spconv or the data sets' packages. Where there is no GPU, `.cuda()` does nothing. An
     operator that we lack can be imported, and raises an Error with its name when it is called.
 
     Returns:
@@ -81,5 +92,6 @@ def stand_in() -> list[str]:
     """
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
+        absent.provide()
     replaced = [f"{module}.{name}" for module, names in _REPLACEMENTS.items() for name in names]
     return [*_EXTENSIONS, *replaced, *replace_spconv()]

@@ -1,4 +1,4 @@
-"""What is replaced in `mmcv.ops`."""
+"""What is replaced in `mmcv.ops`, and in MMDetection3D's copy of one of them."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _hard_voxelize_forward(
     max_voxels: int,
     **ignored: Any,
 ) -> None:
-    """MMDetection3D's data preprocessor calls the extension itself, with outputs to fill."""
+    """For code that calls the extension itself, with outputs to fill. It does not export."""
     *buffers, voxel_num = outputs
     results = _points.voxelization(points, voxel_size, coors_range, max_points, max_voxels)
     for buffer, result in zip(buffers, results, strict=True):
@@ -88,4 +88,5 @@ REPLACEMENTS = {
     "mmcv.ops.three_interpolate": {"ThreeInterpolate": _neighbours.three_interpolate},
     "mmcv.ops.three_nn": {"ThreeNN": _neighbours.three_nn},
     "mmcv.ops.voxelize": {"_Voxelization": _voxelization},
+    "mmdet3d.models.data_preprocessors.voxelize": {"_Voxelization": _voxelization},
 }

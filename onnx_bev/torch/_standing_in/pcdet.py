@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,6 +64,16 @@ def _nms_gpu(
 def _lacking(*names: str) -> dict[str, Any]:
     """For functions that ask for a GPU before they reach the extension, which would refuse them."""
     return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
+
+
+def made_up(name: str, is_found: bool) -> dict[str, Any] | None:
+    """What to put into a module that cannot be had, or None to leave it alone."""
+    if name == "pcdet.version" and not is_found:  # its installer writes this one
+        return {"__version__": "0.6.0"}
+    # This one compiles calls of other packages on import, so those cannot be made up for.
+    if name == "pcdet.datasets.argo2.argo2_dataset" and not importlib.util.find_spec("av2"):
+        return {}
+    return None
 
 
 EXTENSIONS: dict[str, dict[str, Any]] = {

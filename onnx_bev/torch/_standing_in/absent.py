@@ -1,0 +1,95 @@
+"""What OpenPCDet and MMDetection3D expect of a machine, and this one may lack.
+
+They import the packages of every data set that they know, call `.cuda()`, and use names that NumPy
+has dropped. A mock in `sys.modules` would make other libraries think that a package is installed.
+So only those projects' own modules get an `import` that makes up for an absent package.
+"""
+
+from __future__ import annotations
+
+import builtins
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+
+from onnx_bev._errors import Error
+
+INSTALL_COMMANDS = {
+    "pcdet": 'pip install ".[openpcdet]"',
+    "mmdet3d": 'pip install ".[mmdet3d]" && pip install --no-deps '
+    "mmdet3d==1.4.0 mmdet==3.3.0 mmcv-lite==2.1.0 mmengine==0.10.7",
+}
+"""By the project's package. MMDetection3D's own list of requirements takes minutes to resolve."""
+
+_NOT_NEEDED_TO_DETECT = {
+    *("av2", "lyft_dataset_sdk", "nuimages", "nuscenes", "pandaset", "waymo_open_dataset"),
+    *("kornia", "pandas", "pyquaternion", "SharedArray", "skimage", "tensorflow"),
+    *("torch_scatter", "torchvision", "trimesh"),
+}
+_NUMPY_ALIASES = {"float": float, "int": int, "long": int, "object": object}
+
+
+def project_of(module_name: str) -> str | None:
+    package = module_name.partition(".")[0]
+    return package if package in INSTALL_COMMANDS else None
+
+
+def how_to_install(project: str) -> str:
+    command = INSTALL_COMMANDS[project]
+    return f"To install what {project} needs, run this in onnx_bev's folder: {command}"
+
+
+class _Absent(type):
+    """Anything in an absent package. As a class, it can be a base class or an annotation."""
+
+    def __getattr__(cls, name: str) -> _Absent:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _Absent(f"{cls.__name__}.{name}", (), {})
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        name = cls.__mro__[-2].__name__  # the last is `object`
+        raise Error(f"{name} was called, but {name.partition('.')[0]} is not installed")
+
+
+def _import(
+    name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+) -> Any:
+    package = name.partition(".")[0]
+    try:
+        return builtins.__import__(name, globals, locals, fromlist, level)
+    except ModuleNotFoundError as error:
+        if level or error.name != package:  # it is about a module further down
+            raise
+        if package in _NOT_NEEDED_TO_DETECT:
+            return _Absent(name if fromlist else package, (), {})
+        if project := project_of((globals or {}).get("__name__", "")):
+            error.msg = f"{error.msg}. {how_to_install(project)}"
+        raise
+
+
+def builtins_for_a_project() -> dict[str, Any]:
+    """A module's `__builtins__`, from which its `import` statements take their function."""
+    return {**vars(builtins), "__import__": _import}
+
+
+def stay_on_the_cpu(self: Any, *args: Any, **kwargs: Any) -> Any:
+    return self
+
+
+def provide() -> None:
+    """Call this once."""
+    if not torch.cuda.is_available():
+        torch.Tensor.cuda = torch.nn.Module.cuda = stay_on_the_cpu  # type: ignore[method-assign]
+    refuse = np.__getattr__  # type: ignore[attr-defined]
+
+    def numpy_attribute(name: str) -> Any:
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return (
+            _NUMPY_ALIASES[name] if name in _NUMPY_ALIASES and project_of(asker) else refuse(name)
+        )
+
+    np.__getattr__ = numpy_attribute  # type: ignore[attr-defined]
