@@ -181,23 +181,9 @@ def camera_ranks(
     """
     intrinsics, poses = _calibration(cam2img, cam2ego)
     rig = intrinsics.shape[:-2]
-    scales, crops = _numbers("scale", scale, rig), _numbers("crop", crop, (*rig, 2))
-    if (scales <= 0).any():
-        raise InputError("scale must be above 0")
-    if edge not in ("floor", "truncate"):
-        raise InputError(f"edge is {edge!r}, expected 'floor' or 'truncate'")
-    bins = _depth_bins(depths)
-    height, width = _size("input_size", input_size)
-    rows, columns = _size("feature_size", feature_size)
-    pixels, cells_per_frame = rows * columns, math.prod(grid.shape)
-    frustum_size = math.prod(rig) * max(len(bins), 1) * pixels
-    if max(frustum_size, math.prod(rig[:-1]) * cells_per_frame) > 2**31:
-        raise InputError(
-            "the frustum or the grid has more than 2^31 elements, which int32 ranks cannot number"
-        )
-
-    xs, ys = np.meshgrid(np.linspace(0, width - 1, columns), np.linspace(0, height - 1, rows))
-    in_input = np.stack([xs.ravel(), ys.ravel()])
+    scales, crops = _resizing(scale, crop, rig)
+    bins, in_input = _frustum(rig, input_size, feature_size, depths, grid, edge)
+    pixels, cells_per_frame = in_input.shape[1], math.prod(grid.shape)
     found = [np.empty((3, 0), np.int32)]
     for number, camera in enumerate(np.ndindex(rig)):
         in_original = (in_input + crops[camera][:, None]) / scales[camera]
@@ -212,6 +198,36 @@ def camera_ranks(
         )
         found.append(np.array(ranks, np.int32))
     return Ranks(*np.concatenate(found, axis=1))
+
+
+def _resizing(scale: ArrayLike, crop: ArrayLike, rig: tuple[int, ...]) -> tuple[_Floats, _Floats]:
+    scales, crops = _numbers("scale", scale, rig), _numbers("crop", crop, (*rig, 2))
+    if (scales <= 0).any():
+        raise InputError("scale must be above 0")
+    return scales, crops
+
+
+def _frustum(
+    rig: tuple[int, ...],
+    input_size: tuple[int, int],
+    feature_size: tuple[int, int],
+    depths: ArrayLike,
+    grid: Grid,
+    edge: str,
+) -> tuple[_Floats, _Floats]:
+    """Check the settings. Returns the depths, and the feature pixels' x and y in the input."""
+    if edge not in ("floor", "truncate"):
+        raise InputError(f"edge is {edge!r}, expected 'floor' or 'truncate'")
+    bins = _depth_bins(depths)
+    height, width = _size("input_size", input_size)
+    rows, columns = _size("feature_size", feature_size)
+    frustum_size = math.prod(rig) * max(len(bins), 1) * rows * columns
+    if max(frustum_size, math.prod(rig[:-1]) * math.prod(grid.shape)) > 2**31:
+        raise InputError(
+            "the frustum or the grid has more than 2^31 elements, which int32 ranks cannot number"
+        )
+    xs, ys = np.meshgrid(np.linspace(0, width - 1, columns), np.linspace(0, height - 1, rows))
+    return bins, np.stack([xs.ravel(), ys.ravel()])
 
 
 def _cells_on_rays(

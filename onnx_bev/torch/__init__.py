@@ -12,6 +12,7 @@ if importlib.util.find_spec("torch") is None:
 from onnx_bev.torch import (
     _attention,
     _boxes,
+    _cameras,
     _neighbours,
     _nms,
     _points,
@@ -22,6 +23,8 @@ from onnx_bev.torch import (
 )
 from onnx_bev.torch._attention import *  # noqa: F403
 from onnx_bev.torch._boxes import *  # noqa: F403
+from onnx_bev.torch._cameras import *  # noqa: F403
+from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._exporting.attempts import export
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
@@ -32,9 +35,10 @@ from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
 
-__all__ = ["export", "spconv", "stand_in", "translation_table"]
+__all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _attention.__all__
 __all__ += _boxes.__all__
+__all__ += _cameras.__all__
 __all__ += _neighbours.__all__
 __all__ += _nms.__all__
 __all__ += _points.__all__

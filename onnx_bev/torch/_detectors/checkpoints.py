@@ -1,0 +1,115 @@
+"""Reading a checkpoint as it is really saved, without running anything that it names."""
+
+from __future__ import annotations
+
+import zipfile
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from onnx_bev._errors import InputError
+from onnx_bev._opdef.shapes import show
+from onnx_bev._private_names import private
+from onnx_bev.torch.spconv._layouts import in_todays_layout
+from onnx_bev.torch.spconv.conv import SparseConvolution
+
+_KEYS_OF_THE_WEIGHTS = ("model_state", "state_dict", "model")
+_WRAPPERS = ("module.", "_orig_mod.")
+"""What DistributedDataParallel and `torch.compile` put before every name."""
+_COUNTERS = ("global_step", "num_batches_tracked")
+_PICKLES_IN_THE_OLD_FORMAT = 4
+_MOST_LISTED = 5
+
+
+class _Inert:
+    """Stands for any class or function that a checkpoint names, such as NumPy's `scalar`."""
+
+    def __init__(self, *args: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _InertDict:
+    """Stands for a kind of dict. PyTorch's reader puts items only into the plain kinds."""
+
+    def __new__(cls, *args: Any) -> Any:
+        return OrderedDict()
+
+
+def _names_in(path: Path) -> set[str]:
+    if zipfile.is_zipfile(path):
+        return set(torch.serialization.get_unsafe_globals_in_checkpoint(path))
+    feature = "Reading a checkpoint of the old format"
+    names_in_next_pickle = private("torch._weights_only_unpickler:get_globals_in_pkl", feature)
+    with path.open("rb") as file:
+        return set().union(*(names_in_next_pickle(file) for _ in range(_PICKLES_IN_THE_OLD_FORMAT)))
+
+
+def _read(path: Path) -> Any:
+    """The reader tries its own safe names first, so tensors are still built as tensors."""
+    try:
+        stand_ins = [
+            (_InertDict if "dict" in name.lower() else _Inert, name) for name in _names_in(path)
+        ]
+        with torch.serialization.safe_globals(list(stand_ins)):
+            return torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except Exception as error:  # a damaged pickle can fail in any way
+        # PyTorch's message starts with the advice to turn `weights_only` off.
+        cause = str(error.__context__ or error).partition("\n")[0][:200]
+        raise InputError(f"cannot read {path} safely as a PyTorch checkpoint: {cause}") from None
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """A checkpoint's weights, by the names that the bare network has for them."""
+    content = _read(path)
+    if isinstance(content, Mapping):
+        content = next((content[key] for key in _KEYS_OF_THE_WEIGHTS if key in content), content)
+    items = content.items() if isinstance(content, Mapping) else ()
+    weights = {str(name): value for name, value in items if isinstance(value, Tensor)}
+    if not weights:
+        keys = " or ".join(map(repr, _KEYS_OF_THE_WEIGHTS))
+        raise InputError(f"{path} holds no state dict, neither by itself nor under {keys}")
+    while prefix := next(
+        (item for item in _WRAPPERS if all(name.startswith(item) for name in weights)), None
+    ):
+        weights = {name.removeprefix(prefix): value for name, value in weights.items()}
+    return weights
+
+
+def _some(items: list[str]) -> str:
+    more = f", and {len(items) - _MOST_LISTED} more" if len(items) > _MOST_LISTED else ""
+    return ", ".join(items[:_MOST_LISTED]) + more
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> list[str]:
+    """Copy every weight in, which upstream's loaders do not ensure. Returns notes for the user."""
+    sparse_layers = {
+        f"{name}.weight": module
+        for name, module in network.named_modules()
+        if isinstance(module, SparseConvolution)
+    }
+    weights = {**weights, **in_todays_layout(weights, sparse_layers)}
+    everything = network.state_dict()
+    wanted = {name: value for name, value in everything.items() if not name.endswith(_COUNTERS)}
+
+    missing = [repr(name) for name in wanted if name not in weights]
+    misshapen = [
+        f"{name!r} is {show(weights[name].shape)}, expected {show(value.shape)}"
+        for name, value in wanted.items()
+        if name in weights and weights[name].shape != value.shape
+    ]
+    problems = [f"it lacks {_some(missing)}"] * bool(missing) + [_some(misshapen)] * bool(misshapen)
+    if problems:
+        raise InputError(f"{path} does not fit the config's network: {'; '.join(problems)}")
+    for name, value in wanted.items():
+        value.copy_(weights[name])
+    unused = [repr(name) for name in weights if name not in everything]
+    return [f"the config's network has no use for the weights {_some(unused)}"] * bool(unused)

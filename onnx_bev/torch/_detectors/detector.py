@@ -1,0 +1,114 @@
+"""A project's detector as one module, from points to boxes."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from types import ModuleType
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+
+from onnx_bev._errors import Error, InputError
+from onnx_bev._opdef.shapes import show
+from onnx_bev.torch._detectors.replacing import Piece, replaced
+from onnx_bev.torch._standing_in.absent import stay_on_the_cpu
+
+Detections = tuple[Tensor, Tensor, Tensor]
+"""Boxes, scores and labels."""
+
+_LIBRARIES = ("mmcv", "mmengine", "onnx_bev", "torch")
+
+
+@contextlib.contextmanager
+def on_the_cpu() -> Iterator[None]:
+    """Upstream moves its constants to a GPU, which must not happen even where there is one."""
+    with (
+        mock.patch.object(Tensor, "cuda", stay_on_the_cpu),
+        mock.patch.object(nn.Module, "cuda", stay_on_the_cpu),
+    ):
+        yield
+
+
+class Detector(nn.Module, abc.ABC):
+    """Called eagerly, it is upstream's own code. Traced, it has a pipeline of ours, and pieces."""
+
+    project: str
+    package: str
+    pieces: Mapping[str, Piece]
+    box_convention: str
+
+    network: nn.Module
+    classes: dict[int, str]
+    """The name for each label."""
+    columns: list[str]
+    """The names of the points' columns."""
+    grid_range: Sequence[float] | None
+    notes: list[str]
+    """Where it departs from upstream, and what the user must do beforehand."""
+
+    @abc.abstractmethod
+    def _by_upstream(self, points: Tensor) -> Detections:
+        """Upstream's data pipeline and network, for points of which some are in range."""
+
+    @abc.abstractmethod
+    def _traceably(self, points: Tensor) -> Detections:
+        """The same, with the pipeline in PyTorch."""
+
+    def forward(self, points: Tensor) -> Detections:
+        if torch.jit.is_tracing():
+            return self._with_pieces(points)
+        try:
+            return self.unreplaced(points)
+        except Error:
+            raise
+        except Exception:  # upstream fails on a single pillar, say, where the file does not
+            return self._with_pieces(points)
+
+    def unreplaced(self, points: Tensor) -> Detections:
+        if points.dim() != 2 or points.shape[1] != len(self.columns):
+            raise InputError(
+                f"'points' has shape {show(points.shape)}, expected [N, {len(self.columns)}]: "
+                f"{', '.join(self.columns)}"
+            )
+        points, is_real = self._never_empty(points.float())
+        with on_the_cpu():
+            return _only_if(is_real, self._by_upstream(points))
+
+    def _with_pieces(self, points: Tensor) -> Detections:
+        points, is_real = self._never_empty(points.float())
+        with on_the_cpu(), replaced(self.pieces, self._modules_of_the_project()):
+            return _only_if(is_real, self._traceably(points))
+
+    def _never_empty(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Upstream fails on a frame with no point in range, so such a one gets a made-up point.
+
+        Returns:
+            The points that have a position, and 1 if none was made up, or else 0.
+        """
+        points = points[(points[:, :3].abs() < torch.inf).all(1)]
+        made_up, in_range = torch.zeros(1, len(self.columns)), points
+        if self.grid_range is not None:
+            least, greatest = torch.tensor(self.grid_range, dtype=torch.float32).reshape(2, 3)
+            made_up = nn.functional.pad((least + greatest)[None] / 2, (0, len(self.columns) - 3))
+            in_range = points[((points[:, :3] > least) & (points[:, :3] < greatest)).all(1)]
+        is_real = torch.ones_like(in_range[:1, 0], dtype=torch.int64).sum()
+        return torch.cat([points, made_up[is_real:]]), is_real
+
+    def _modules_of_the_project(self) -> list[ModuleType]:
+        """The project's own modules, and those that the user's layers come from."""
+        of_layers = {type(layer).__module__ for layer in self.network.modules()}
+        return [
+            module
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] == self.package
+            or (name in of_layers and name.partition(".")[0] not in _LIBRARIES)
+        ]
+
+
+def _only_if(is_real: Tensor, detections: Detections) -> Detections:
+    boxes, scores, labels = (part[: part.shape[0] * is_real] for part in detections)
+    return boxes, scores, labels.long()

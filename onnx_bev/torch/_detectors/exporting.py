@@ -1,0 +1,158 @@
+"""Writing a detector's file, proved on the user's sweeps and on frames made from them."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+
+from onnx_bev import _detector_info
+from onnx_bev._detector_info import Column, DetectorInfo
+from onnx_bev._errors import Error
+from onnx_bev._opdef import Array
+from onnx_bev.torch._detectors.detector import Detector
+from onnx_bev.torch._detectors.loading import upstream_errors
+from onnx_bev.torch._exporting import attempts, baking
+from onnx_bev.torch._exporting.examples import FlatModel
+from onnx_bev.torch._exporting.proof import Example, Proof
+
+_OUTPUTS = ["boxes", "scores", "labels"]
+_BOX_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
+_LEAST_ALLOWANCE = 1e-3
+"""A millimetre. Showing that rounding explains a smaller error would take longer than the rest."""
+_SHIFT = (0.83, -0.47, 0.03)
+"""In metres, and no whole number of any usual cell, so that points meet other neighbours."""
+
+
+@dataclass
+class Report:
+    """What the proof checked."""
+
+    frames: list[str]
+    matched: int
+    unsettled: int
+    largest_error: float
+    warnings: list[str]
+
+
+def _shifted(points: Array, times: float) -> Array:
+    moved = points.copy()
+    moved[:, :3] += np.float32(_SHIFT) * times
+    return moved
+
+
+def _made_frames(sweeps: list[Array]) -> dict[str, Array]:
+    """Three frames, from different sweeps as far as there are any."""
+    first, second, third = (sweeps[number % len(sweeps)] for number in range(3))
+    return {
+        "a thinner frame": first[::7],
+        "a denser frame": np.concatenate([second, _shifted(second, -0.3)]),
+        "a shifted frame": _shifted(third, 1),
+    }
+
+
+def _columns(detector: Detector, sweeps: list[Array]) -> Iterator[Column]:
+    for name, values in zip(detector.columns, np.concatenate(sweeps).T, strict=True):
+        finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+        yield Column(name, float(finite.min()), float(finite.max()))
+
+
+def _describe(detector: Detector, sweeps: list[Array], box_width: int) -> DetectorInfo:
+    extras = [f"extra{number}" for number in range(len(_BOX_COLUMNS), box_width)]
+    return DetectorInfo(
+        detector.project,
+        detector.classes,
+        [*_BOX_COLUMNS, *extras][:box_width],
+        detector.box_convention,
+        list(_columns(detector, sweeps)),
+        None if detector.grid_range is None else list(detector.grid_range),
+    )
+
+
+def _label(info: DetectorInfo, notes: list[str], path: Path) -> None:
+    """Add the metadata, and declare that the outputs share their rows."""
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {_detector_info.KEY: info.to_json()})
+    model.doc_string = "\n".join([f"A detector of {info.project}, from points to boxes.", *notes])
+    shapes = [["N", len(info.columns)], ["M", len(info.box_columns)], ["M"], ["M"]]
+    for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
+        value.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape)
+        )
+    onnx.save(model, path)
+
+
+def _is_harmless(line: baking.Line) -> bool:
+    """Upstream reads the batch size from the voxels, but it is always 1. mmengine only checks."""
+    reads_the_batch_size = "batch_size" in linecache.getline(line.file, line.number)
+    return reads_the_batch_size or Path(line.file).match("mmengine/structures/*")
+
+
+def _examples(
+    model: FlatModel, sweeps: Mapping[str, Array], step: Callable[[str], object]
+) -> tuple[list[Example], list[str]]:
+    """Upstream's results, and the names of the made frames on which it fails."""
+    examples, skipped = [], []
+    for name, points in {**sweeps, **_made_frames(list(sweeps.values()))}.items():
+        step(f"running upstream on {name}")
+        try:
+            with upstream_errors(f"upstream's detector fails on {name}"):
+                examples.append(Example.run(model, name, [torch.from_numpy(points.copy())]))
+        except Error:
+            if name in sweeps:
+                raise
+            skipped.append(name)
+    return examples, skipped
+
+
+def count_steps(sweeps: int) -> int:
+    """How often `export_detector` calls its `step`, at most."""
+    return 2 * (sweeps + 3) + 2
+
+
+def export_detector(
+    detector: Detector, sweeps: Mapping[str, Array], path: Path, step: Callable[[str], object]
+) -> Report:
+    """Write the file, if it agrees with upstream's unreplaced code. `step shows progress."""
+    arrays = list(sweeps.values())
+    traceable = FlatModel(detector, [torch.empty(0)])
+    reference = FlatModel(detector.unreplaced, [torch.empty(0)])
+    with attempts.for_export(traceable):
+        examples, skipped = _examples(reference, sweeps, step)
+        traced = max(examples, key=lambda example: len(example.expected[0]))
+        no_points = Example(
+            "an empty frame",
+            [traced.inputs[0][:0]],
+            [part[:0] for part in traced.expected],
+            [],
+            baking.Sizes(),
+        )
+        proof = Proof(
+            traceable,
+            [*examples, no_points],
+            traced,
+            ["points"],
+            unordered=True,
+            least_allowance=_LEAST_ALLOWANCE,
+            on_example=lambda example: step(f"running the file on {example.name}"),
+        )
+        info = _describe(detector, arrays, traced.expected[0].shape[1])
+        step("exporting")
+        finish = functools.partial(_label, info, detector.notes)
+        baked = attempts.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
+
+    warnings = [attempts.baked_in(line) for line in baked if not _is_harmless(line)]
+    warnings += [f"upstream's own code fails on {name}, so that was left out" for name in skipped]
+    return Report(
+        [example.name for example in proof.examples],
+        sum(matching.matched for matching in proof.matchings),
+        sum(matching.unsettled for matching in proof.matchings),
+        max(matching.largest_error for matching in proof.matchings),
+        warnings,
+    )

@@ -1,0 +1,77 @@
+"""`onnx_bev.torch.load_detector`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+from unittest import mock
+
+import torch
+
+from onnx_bev._errors import Error, InputError
+from onnx_bev.torch._detectors.checkpoints import load_weights, read_weights
+from onnx_bev.torch._detectors.detector import Detector, on_the_cpu
+from onnx_bev.torch._detectors.mmdetection3d import MmDetector
+from onnx_bev.torch._detectors.openpcdet import OpenPcDetector
+from onnx_bev.torch._standing_in.importing import stand_in
+
+_BY_SUFFIX = {".yaml": OpenPcDetector, ".yml": OpenPcDetector, ".py": MmDetector}
+
+
+@contextlib.contextmanager
+def upstream_errors(what: str) -> Iterator[None]:
+    """Upstream's code raises whatever it meets, often with a message such as "'NAME'"."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise Error(f"{what}: {type(error).__name__}: {error}") from error
+
+
+def _refuse_download(request: Any, *args: Any, **kwargs: Any) -> NoReturn:
+    url = getattr(request, "full_url", request)
+    raise Error(f"the network's constructor tries to download {url}, and nothing is downloaded")
+
+
+def build_detector(config: Path) -> Detector:
+    """The config's detector, with the weights that its constructors draw."""
+    if not config.is_file():
+        raise InputError(f"cannot read {config}: there is no such file")
+    if config.suffix.lower() not in _BY_SUFFIX:
+        raise InputError(f"{config} is neither OpenPCDet's .yaml config nor MMDetection3D's .py")
+    stand_in()
+    with (
+        on_the_cpu(),
+        mock.patch.object(torch.hub, "urlopen", _refuse_download),
+        upstream_errors(f"cannot build the detector of {config}"),
+    ):
+        detector = _BY_SUFFIX[config.suffix.lower()](config)
+    return detector.eval().requires_grad_(False)
+
+
+def load_detector(config: str | os.PathLike[str], checkpoint: str | os.PathLike[str]) -> Detector:
+    """An OpenPCDet or MMDetection3D lidar detector as a module; see docs/detectors.md.
+
+    It calls `stand_in`, and builds upstream's own network on the CPU.
+
+    Args:
+        config: OpenPCDet's `.yaml` file, or MMDetection3D's `.py` file, which is run as Python.
+        checkpoint: The weights, as that project saves them. Nothing that it names is run.
+
+    Returns:
+        A module in eval mode, from `points` `[N, C]` to boxes, scores and int64 labels. Its
+        `classes` has the name for each label, `columns` the names of the C columns, and `notes`
+        what must be done to the points beforehand.
+
+    Raises:
+        InputError: The config has something that is not supported, or a weight does not fit.
+        Error: A package is missing, or upstream's code fails to build the network.
+    """
+    detector = build_detector(Path(config))
+    weights = read_weights(Path(checkpoint))
+    detector.notes += load_weights(detector.network, weights, Path(checkpoint))
+    return detector

@@ -1,0 +1,126 @@
+"""MMDetection3D's detectors."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from onnx_bev._errors import InputError
+from onnx_bev.torch._detectors import mmdetection3d_pieces
+from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
+from onnx_bev.torch._detectors.detector import Detections, Detector
+from onnx_bev.torch._detectors.mmdetection3d_pipeline import Pipeline, type_name
+
+_REFUSED_PARTS = {
+    "img_backbone": "it needs cameras",
+    "decode_head": "it labels points, and finds no boxes",
+}
+
+
+def _import_project(config: Path) -> None:
+    put_on_the_path("mmdet3d", config)
+    with needing_packages("mmdet3d"):
+        for name in ("models", "datasets"):
+            importlib.import_module(f"mmdet3d.{name}")
+
+
+def _import_custom_modules(config: Any, path: Path) -> None:
+    """Upstream's scripts find these from the folder that they are started in."""
+    from mmengine.utils import import_modules_from_strings
+
+    custom = config.get("custom_imports") or {"imports": []}
+    names = custom["imports"]
+    for name in [names] if isinstance(names, str) else names:
+        first = name.partition(".")[0]
+        for folder in (*path.absolute().parents, Path.cwd()):
+            if (folder / first).is_dir() or (folder / f"{first}.py").is_file():
+                sys.path.append(str(folder))
+                break
+    import_modules_from_strings(**custom)
+
+
+def _read_config(path: Path) -> Any:
+    from mmengine import Config, init_default_scope
+
+    config = Config.fromfile(path, import_custom_modules=False)
+    if missing := [key for key in ("model", "test_dataloader") if not config.get(key)]:
+        raise InputError(f"{path} is not a detector's config: it has no {' and no '.join(missing)}")
+    _import_custom_modules(config, path)
+    init_default_scope(config.get("default_scope") or "mmdet3d")
+    return config
+
+
+def _test_data(config: Any) -> Any:
+    data = config.test_dataloader.dataset
+    while "dataset" in data:  # a wrapper, such as RepeatDataset
+        data = data.dataset
+    return data
+
+
+def _class_names(config: Any, data: Mapping[str, Any]) -> Iterable[str]:
+    from mmdet3d.registry import DATASETS
+
+    named = (data.get("metainfo") or {}).get("classes") or config.get("class_names")
+    return named or DATASETS.get(type_name(data)).METAINFO["classes"]
+
+
+class MmDetector(Detector):
+    project, package = "MMDetection3D", "mmdet3d"
+    pieces = mmdetection3d_pieces.PIECES
+    box_convention = (
+        "x and y are the box's middle, and z its bottom; "
+        "the yaw turns dx from x towards y, in radians"
+    )
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        _import_project(path)
+        from mmdet3d.registry import MODELS
+        from mmdet3d.structures import get_box_type
+
+        config = _read_config(path)
+        for part, why in _REFUSED_PARTS.items():
+            if config.model.get(part):
+                raise refuse(part, why)
+        data = _test_data(config)
+        self._pipeline = Pipeline(data.pipeline)
+        self._box_type, self._box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
+        config.model.train_cfg = None  # its assigners would ask for operators that only train
+        self.network = MODELS.build(config.model)
+
+        self.classes = dict(enumerate(_class_names(config, data)))
+        self.columns, self.notes = self._pipeline.columns, self._pipeline.notes
+        voxel_layer = getattr(self.network.data_preprocessor, "voxel_layer", None)
+        self.grid_range = _common_range(
+            self._pipeline.range, getattr(voxel_layer, "point_cloud_range", None)
+        )
+
+    def _by_upstream(self, points: Tensor) -> Detections:
+        return self._detect(self._pipeline.by_upstream, points)
+
+    def _traceably(self, points: Tensor) -> Detections:
+        return self._detect(self._pipeline.traceable, points)
+
+    def _detect(self, steps: Iterable[Callable[[Tensor], Tensor]], points: Tensor) -> Detections:
+        from mmdet3d.structures import Det3DDataSample
+
+        for step in steps:
+            points = step(points)
+        sample = Det3DDataSample(
+            metainfo={"box_type_3d": self._box_type, "box_mode_3d": self._box_mode}
+        )
+        network: Any = self.network
+        (result,) = network.test_step({"inputs": {"points": [points]}, "data_samples": [sample]})
+        found = result.pred_instances_3d
+        return found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
+
+
+def _common_range(*ranges: Any) -> list[float] | None:
+    """What lies in both the pipeline's range and the grid's, where the config has either."""
+    ends = list(zip(*filter(None, ranges), strict=True))
+    return [*map(float, map(max, ends[:3])), *map(float, map(min, ends[3:]))] or None

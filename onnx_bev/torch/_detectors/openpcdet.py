@@ -1,0 +1,202 @@
+"""OpenPCDet's detectors."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import importlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from onnx_bev._errors import InputError
+from onnx_bev.torch._detectors import openpcdet_pieces, sampling
+from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
+from onnx_bev.torch._detectors.detector import Detections, Detector
+from onnx_bev.torch._points import voxelization
+
+_BASE = "_BASE_CONFIG_"
+_FAR = 40.0
+"""`sample_points` keeps all the points from this distance on."""
+_NO_WORK = ("shuffle_points", "transform_points_to_voxels_placeholder")
+_STEPS = ("mask_points_and_boxes_outside_range", "sample_points", "transform_points_to_voxels")
+_CAMERAS, _FRAMES = "it needs cameras", "it needs several frames"
+_REFUSED_OPTIONS = {
+    "CAMERA_CONFIG": _CAMERAS,
+    "IMAGE_BACKBONE": _CAMERAS,
+    "USE_IMG": _CAMERAS,
+    "DOUBLE_FLIP": "it flips the frame at test time",
+    "filter_sweeps": "join only the sweeps that you want",
+}
+_REFUSED_MODULES = {"ImageVFE": _CAMERAS, "MPPNet": _FRAMES, "MPPNetE2E": _FRAMES}
+_READS_POINTS_AS_THEY_ARE = ("CustomDataset", "KittiDataset", "ONCEDataset")
+
+
+def _import_project(config: Path) -> Path:
+    """Returns the checkout."""
+    root = put_on_the_path("pcdet", config)
+    if root is None:
+        raise InputError(
+            f"{config} is a config of OpenPCDet, but no folder above it holds the package pcdet, "
+            "and none on PYTHONPATH does"
+        )
+    # It asks git for its version in the current folder, and git complains if that is another.
+    with needing_packages("pcdet"), mock.patch.dict(os.environ, GIT_DIR=str(root / ".git")):
+        for name in ("config", "datasets", "models"):
+            importlib.import_module(f"pcdet.{name}")
+    return root
+
+
+def _sections(settings: Any) -> Iterator[dict[str, Any]]:
+    """Every dict in a config."""
+    if isinstance(settings, dict):
+        yield settings
+    if isinstance(settings, dict | list):
+        for part in settings.values() if isinstance(settings, dict) else settings:
+            yield from _sections(part)
+
+
+def _read_config(path: Path, root: Path) -> Any:
+    import yaml
+    from easydict import EasyDict
+    from pcdet.config import merge_new_config
+
+    settings = yaml.safe_load(path.read_bytes())
+    # Upstream opens a base config from wherever its scripts are meant to be started.
+    for section in (section for section in _sections(settings) if _BASE in section):
+        places = [folder / section[_BASE] for folder in (root / "tools", root, path.parent, Path())]
+        section[_BASE] = str(next((place for place in places if place.is_file()), section[_BASE]))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a config of OpenPCDet")
+    config = EasyDict()
+    merge_new_config(config, settings)
+    if missing := [key for key in ("CLASS_NAMES", "DATA_CONFIG", "MODEL") if key not in config]:
+        raise InputError(f"{path} is not a detector's config: it has no {' and no '.join(missing)}")
+    return config
+
+
+def _refuse_what_we_lack(config: Any) -> None:
+    for section in _sections([config.MODEL, config.DATA_CONFIG]):
+        if why := _REFUSED_MODULES.get(section.get("NAME", "")):
+            raise refuse(section["NAME"], why)
+        for option, why in _REFUSED_OPTIONS.items():
+            if section.get(option):
+                raise refuse(option, why)
+    for step in config.DATA_CONFIG.DATA_PROCESSOR:
+        if step.NAME not in (*_STEPS, *_NO_WORK):
+            raise refuse(f"the step {step.NAME!r}")
+    encoding = config.DATA_CONFIG.POINT_FEATURE_ENCODING.encoding_type
+    if encoding != "absolute_coordinates_encoding":
+        raise refuse(f"the encoding {encoding!r}")
+
+
+def _notes(data: Any) -> Iterator[str]:
+    if data.get("FOV_POINTS_ONLY"):
+        yield "FOV_POINTS_ONLY needs each frame's calibration: crop to the camera's view beforehand"
+    if data.get("DATASET") not in _READS_POINTS_AS_THEY_ARE:
+        yield (
+            f"the file takes points as {data.get('DATASET')} gives them: what that class does to "
+            "a sweep, such as joining earlier ones or scaling intensity, comes beforehand"
+        )
+    for step in data.DATA_PROCESSOR:
+        if step.NAME == "shuffle_points" and step.SHUFFLE_ENABLED["test"]:
+            yield "upstream shuffles the points; the file keeps their order"
+        if step.NAME == "sample_points" and step.NUM_POINTS["test"] != -1:
+            yield sampling.note(step.NUM_POINTS["test"])
+
+
+def _sampled(points: Tensor, step: Any) -> Tensor:
+    count = step.NUM_POINTS["test"]
+    return points if count == -1 else sampling.sample_evenly(points, count, _FAR)
+
+
+def _sample_frame(step: Any, data_dict: dict[str, Any]) -> dict[str, Any]:
+    return {**data_dict, "points": _sampled(torch.from_numpy(data_dict["points"]), step).numpy()}
+
+
+def _data_set(config: Any) -> Any:
+    """Upstream's pipeline, with no files behind it and nothing left to chance."""
+    from pcdet.datasets import DatasetTemplate
+
+    data = copy.deepcopy(config.DATA_CONFIG)
+    data.DATA_PROCESSOR = [step for step in data.DATA_PROCESSOR if step.NAME != "shuffle_points"]
+    data_set = DatasetTemplate(data, config.CLASS_NAMES, training=False, root_path=Path())
+    for number, step in enumerate(data.DATA_PROCESSOR):
+        if step.NAME == "sample_points":
+            data_set.data_processor.data_processor_queue[number] = functools.partial(
+                _sample_frame, step
+            )
+    return data_set
+
+
+def _in_batch_zero(rows: Tensor) -> Tensor:
+    """Upstream hands its network every array as floats, with the frame's number in front."""
+    return functional.pad(rows.float(), (1, 0))
+
+
+class OpenPcDetector(Detector):
+    project, package = "OpenPCDet", "pcdet"
+    pieces = openpcdet_pieces.PIECES
+    box_convention = (
+        "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
+    )
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        config = _read_config(path, _import_project(path))
+        _refuse_what_we_lack(config)
+        from pcdet.models import build_network
+
+        self._data, self._data_set = config.DATA_CONFIG, _data_set(config)
+        self.network = build_network(config.MODEL, len(config.CLASS_NAMES), self._data_set)
+        self.classes = dict(enumerate(config.CLASS_NAMES, 1))
+        self.columns = list(self._data.POINT_FEATURE_ENCODING.src_feature_list)
+        self.grid_range = [float(end) for end in self._data.POINT_CLOUD_RANGE]
+        self.notes = list(_notes(self._data))
+
+    def _by_upstream(self, points: Tensor) -> Detections:
+        from pcdet.models import load_data_to_gpu
+
+        frame = self._data_set.prepare_data({"points": points.numpy(force=True), "frame_id": 0})
+        batch = self._data_set.collate_batch([frame])
+        load_data_to_gpu(batch)
+        return self._detect(batch)
+
+    def _traceably(self, points: Tensor) -> Detections:
+        used = self._data.POINT_FEATURE_ENCODING.used_feature_list
+        extras = [self.columns.index(name) for name in used if name not in ("x", "y", "z")]
+        points = points[:, [0, 1, 2, *extras]]
+        batch: dict[str, Any] = {"batch_size": 1}
+        for step in self._data.DATA_PROCESSOR:
+            if step.NAME == "mask_points_and_boxes_outside_range":
+                points = self._in_range(points)
+            elif step.NAME == "sample_points":
+                points = _sampled(points, step)
+            elif step.NAME == "transform_points_to_voxels":
+                batch |= self._voxels(points, step)
+        return self._detect({**batch, "points": _in_batch_zero(points)})
+
+    def _in_range(self, points: Tensor) -> Tensor:
+        least, greatest = torch.tensor(self.grid_range).reshape(2, 3)[:, :2]
+        return points[((points[:, :2] >= least) & (points[:, :2] <= greatest)).all(1)]
+
+    def _voxels(self, points: Tensor, step: Any) -> dict[str, Tensor]:
+        limits = step.MAX_POINTS_PER_VOXEL, step.MAX_NUMBER_OF_VOXELS["test"]
+        voxels, cells, counts = voxelization(
+            points, step.VOXEL_SIZE, self._data.POINT_CLOUD_RANGE, *limits
+        )
+        return {
+            "voxels": voxels,
+            "voxel_coords": _in_batch_zero(cells),
+            "voxel_num_points": counts.float(),
+        }
+
+    def _detect(self, batch: dict[str, Any]) -> Detections:
+        (found,), _ = self.network(batch)
+        return found["pred_boxes"], found["pred_scores"], found["pred_labels"]
