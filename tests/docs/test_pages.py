@@ -31,6 +31,8 @@ def program(page):
 )
 def test_code_runs(page, tmp_path, monkeypatch):
     code = program(page)
+    if "'export'" in code:
+        pytest.skip("`make test-upstream` runs this page, on a real detector")
     for package in re.findall(r"^import (torch|openvino|onnxslim)", code, re.M):
         pytest.importorskip(package)
     shutil.copytree(ROOT / "models", tmp_path / "models")
