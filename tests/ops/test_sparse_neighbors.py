@@ -2,11 +2,14 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from onnx_bev import functional
+from onnx_bev._ops.sparse_neighbors import kernel
 from tests.ops.support import (
     agree,
     generators,
     seeded,
 )
+from tests.support import assert_same, python
 
 NOT_IN_OPENVINO = {"vast_grid": "OpenVINO computes in 32 bits and divides by multiplying"}
 
@@ -37,3 +40,29 @@ def test_sparse_neighbors(rng, axes, count, submanifold):
 def omitted_attributes(case):
     axes = len(case.attrs["spatial_shape"])
     return {"strides": [1] * axes, "dilations": [1] * axes, "pads": [0] * axes}
+
+
+def test_sites_that_are_taken_a_few_at_a_time_give_the_same_table(monkeypatch):
+    cells = np.random.default_rng(0).choice(2 * 12**3, 300, replace=False)
+    sites = np.column_stack(np.unravel_index(cells, [2, 12, 12, 12])).astype(np.int32)
+    window = {"spatial_shape": [12] * 3, "kernel_shape": [3] * 3, "strides": [1, 2, 2]}
+    at_once = functional.sparse_neighbors(sites, **window)
+    monkeypatch.setattr(kernel, "_CORNERS_AT_ONCE", 50)
+    assert_same(functional.sparse_neighbors(sites, **window), at_once)
+
+
+def test_a_table_past_the_limit_is_refused_with_little_memory():
+    python(
+        """
+        import tracemalloc, numpy as np, pytest, onnx_bev
+        grid = [41, 1440, 1440]
+        cells = np.unique(np.random.default_rng(0).integers(np.prod(grid), size=20000))
+        sites = np.stack(np.unravel_index(cells, [1, *grid]), 1).astype(np.int32)
+        window = {"spatial_shape": grid, "kernel_shape": [15] * 3, "pads": [7] * 3}
+        onnx_bev.functional.sparse_neighbors(sites[:1], **window)
+        tracemalloc.start()
+        with pytest.raises(onnx_bev.InputError, match="'neighbors' would exceed"):
+            onnx_bev.functional.sparse_neighbors(sites, **window)
+        assert tracemalloc.get_traced_memory()[1] < 100e6
+        """
+    )

@@ -7,6 +7,7 @@ a pointer into the input's sorted keys finds it without a search or a hash table
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 
 _PAST_ALL_KEYS = 2**63 - 1
 _LOOK_AHEAD = 8
+_CORNERS_AT_ONCE = 2**21
 
 
 @kernel
@@ -163,22 +165,43 @@ def _regular_corners(indices: Array, geometry: Geometry) -> Array:
     columns = (geometry.kernel, geometry.strides, geometry.dilations, geometry.output_shape)
     axes = np.ones((3, 5), np.int64)
     axes[-len(geometry.shape) :] = np.column_stack([*columns, geometry.pads])
+    found = np.empty(0, np.int64)
+    # A site lies in many windows, and neighbours share most of them. So the corners are listed for
+    # some sites at a time, which shows a table past the limit before it has taken much memory.
+    most_windows = _most_windows_over_a_site(geometry)
+    start = 0
+    while start < len(indices):
+        stop = start + max(_CORNERS_AT_ONCE, len(found)) // most_windows
+        more = _corners_over(indices[start:stop], axes, geometry.key_steps)
+        found = _sorted_set(np.concatenate([found, more]) if start else more)
+        if len(found) * geometry.taps > MAX_ELEMENTS:
+            raise InputError("output 'neighbors' would exceed 2^31 elements")
+        start = stop
+    return found
+
+
+def _most_windows_over_a_site(geometry: Geometry) -> int:
+    """On an axis, the taps that can lie on one place are `stride / gcd(stride, dilation)` apart."""
+    axes = zip(geometry.kernel, geometry.strides, geometry.dilations, strict=True)
+    return math.prod(
+        math.ceil(size * math.gcd(stride, dilation) / stride) for size, stride, dilation in axes
+    )
+
+
+def _corners_over(indices: Array, axes: Array, steps: Array) -> Array:
     corners = np.empty(4 * len(indices), np.int64)  # enough for the usual halving layer
-    count = _window_corners(indices, axes, geometry.key_steps, corners)
+    count = _window_corners(indices, axes, steps, corners)
     if count > len(corners):
-        _refuse_more_than_the_limit(count)  # each is an entry of the table
         corners = np.empty(count, np.int64)
-        _window_corners(indices, axes, geometry.key_steps, corners)
-    corners = corners[:count]
-    radix_sort(corners)
-    is_new = np.ones(count, bool)
-    is_new[1:] = corners[1:] != corners[:-1]
-    return corners[is_new]
+        _window_corners(indices, axes, steps, corners)
+    return corners[:count]
 
 
-def _refuse_more_than_the_limit(entries: int) -> None:
-    if entries > MAX_ELEMENTS:
-        raise InputError("output 'neighbors' would exceed 2^31 elements")
+def _sorted_set(keys: Array) -> Array:
+    radix_sort(keys)
+    is_new = np.ones(len(keys), bool)
+    is_new[1:] = keys[1:] != keys[:-1]
+    return keys[is_new]
 
 
 def run(ctx: Context, indices: Array, **attrs: Any) -> tuple[Array, Array]:
@@ -189,7 +212,6 @@ def run(ctx: Context, indices: Array, **attrs: Any) -> tuple[Array, Array]:
         sites = indices.copy()
     else:
         corners = _regular_corners(indices, geometry)
-        _refuse_more_than_the_limit(len(corners) * geometry.taps)
         output_rows = np.arange(len(corners), dtype=np.int32)
         sites = ctx.buffer("sites", (len(corners), indices.shape[1]), np.int32)
         _sites_of_corners(corners, geometry.key_steps, np.array([1, *geometry.strides]), sites)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Sequence
@@ -13,12 +12,11 @@ from typing import Any
 from onnx_bev import functional
 from onnx_bev._opdef import Array
 from onnx_bev.torch import spconv as ours
+from onnx_bev.torch.spconv._names import SUBMODULES, empty_package
 
 _MODULES = {
     "spconv.pytorch": ours,
-    "spconv.pytorch.conv": ours.conv,
-    "spconv.pytorch.core": ours,
-    "spconv.pytorch.modules": ours,
+    **{f"spconv.pytorch.{name}": sys.modules[f"{ours.__name__}.{name}"] for name in SUBMODULES},
 }
 
 
@@ -39,9 +37,7 @@ class _VoxelGenerator:
 
 
 def _add_module(name: str, **contents: Any) -> ModuleType:
-    module = importlib.util.module_from_spec(
-        importlib.machinery.ModuleSpec(name, None, is_package=True)
-    )
+    module = empty_package(name)
     vars(module).update(contents)
     sys.modules[name] = module
     return module

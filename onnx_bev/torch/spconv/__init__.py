@@ -1,18 +1,19 @@
 """A stand-in for `spconv.pytorch`: `import onnx_bev.torch.spconv as spconv`.
 
-It has the submanifold, regular and inverse layers in 2D and 3D. They take the arguments and the
-state dicts of spconv 2.2 and later, run on any CPU, and export as our nodes. spconv's other layers
-can be imported, and raise an error with their name when they are made.
+It has the submanifold, regular and inverse layers in 2D and 3D. They take spconv's arguments and
+state dicts, run on any CPU, and export as our nodes. spconv's submodules and its other names can be
+imported. What we lack raises an error with its name when it is used.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from onnx_bev.torch._unsupported import unsupported_class
-from onnx_bev.torch.spconv import conv
+from onnx_bev.torch.spconv import _modules, _names, conv
 from onnx_bev.torch.spconv._modules import SparseModule, SparseSequential
+from onnx_bev.torch.spconv._sums import sparse_add
 from onnx_bev.torch.spconv._tensor import SparseConvTensor
+from onnx_bev.torch.spconv._voxels import PointToVoxel, gather_features_by_pc_voxel_id
 from onnx_bev.torch.spconv.conv import (
     ConvAlgo,
     SparseConv2d,
@@ -25,6 +26,7 @@ from onnx_bev.torch.spconv.conv import (
 
 __all__ = [
     "ConvAlgo",
+    "PointToVoxel",
     "SparseConv2d",
     "SparseConv3d",
     "SparseConvTensor",
@@ -35,22 +37,19 @@ __all__ = [
     "SubMConv2d",
     "SubMConv3d",
     "conv",
+    "gather_features_by_pc_voxel_id",
+    "sparse_add",
 ]
 
-_UNSUPPORTED = {
-    *(
-        f"{kind}{rank}d"
-        for kind in ("SparseConv", "SparseInverseConv", "SubMConv")
-        for rank in "14"
-    ),
-    *(f"{kind}{rank}d" for kind in ("SparseConvTranspose", "SparseMaxPool") for rank in "1234"),
-    *(f"SparseAvgPool{rank}d" for rank in "123"),
-    *("SparseGlobalAvgPool", "SparseGlobalMaxPool", "AddTable", "ConcatTable", "JoinTable"),
-    *("Identity", "RemoveGrid", "SparseBatchNorm", "SparseIdentity", "SparseReLU", "ToDense"),
+_OURS = {name: globals()[name] for name in __all__} | {
+    "IndiceData": conv.IndiceData,
+    "SparseConvolution": conv.SparseConvolution,
+    "is_sparse_conv": conv.is_sparse_conv,
+    "is_spconv_module": _modules.is_spconv_module,
+    "sparse_add_hash_based": sparse_add,
 }
+_names.add_submodules(_OURS)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _UNSUPPORTED:
-        return unsupported_class(f"spconv.pytorch.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _names.look_up(_OURS, "", name)

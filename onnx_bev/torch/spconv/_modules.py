@@ -23,6 +23,11 @@ class SparseModule(nn.Module):
         self.name = name
 
 
+def is_spconv_module(module: nn.Module) -> bool:
+    """Whether a module takes a whole SparseConvTensor."""
+    return isinstance(module, SparseModule)
+
+
 class SparseSequential(SparseModule):
     """Runs modules in order. One that is not a SparseModule, such as a ReLU, gets the features.
 
@@ -63,7 +68,7 @@ class SparseSequential(SparseModule):
 
     def forward(self, input: Any) -> Any:
         for module in self:
-            if isinstance(input, SparseConvTensor) and not isinstance(module, SparseModule):
+            if isinstance(input, SparseConvTensor) and not is_spconv_module(module):
                 input = input.replace_feature(module(input.features))
             else:
                 input = module(input)

@@ -7,12 +7,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev.torch._apply import require
+from onnx_bev.torch._unsupported import unsupported_members
 
 
+@unsupported_members("q_scale", "dequantize")
 class SparseConvTensor:
     """The features of a grid's occupied cells.
 
@@ -24,11 +27,19 @@ class SparseConvTensor:
         grid: No effect.
         voxel_num: No effect.
         indice_dict: What earlier layers left for the inverse layers with their `indice_key`.
-        **ignored: spconv's options for timing and for choosing a GPU algorithm.
+        benchmark: No effect.
+        permanent_thrust_allocator: No effect.
+        enable_timer: No effect.
+        force_algo: No effect.
+        **ignored: No effect.
 
     Raises:
         InputError: The shapes do not fit together.
     """
+
+    # spconv's members for GPUs and for int8, which programs copy from one tensor to the next.
+    thrust_allocator = _timer = int8_scale = None
+    is_quantized = False
 
     def __init__(
         self,
@@ -39,6 +50,10 @@ class SparseConvTensor:
         grid: Tensor | None = None,
         voxel_num: Tensor | None = None,
         indice_dict: dict[str, Any] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: Any = None,
         **ignored: Any,
     ) -> None:
         require("SparseConvTensor", "features", features, "N", "C")
@@ -52,6 +67,9 @@ class SparseConvTensor:
         self.grid = grid
         self.voxel_num = voxel_num
         self.indice_dict = {} if indice_dict is None else indice_dict
+        self.benchmark = benchmark
+        self.benchmark_record: dict[str, Any] = {}
+        self.force_algo = force_algo
         self._tables: dict[Any, Any] = {}
         """The tables built for these cells. Copies with other features share it."""
 
@@ -85,9 +103,42 @@ class SparseConvTensor:
         Returns:
             A new tensor, which shares this one's tables.
         """
-        result = copy.copy(self)
+        result = self.shadow_copy()
         result.features = feature
         return result
+
+    def shadow_copy(self) -> SparseConvTensor:
+        """A new tensor with the same members."""
+        return copy.copy(self)
+
+    def minus(self) -> SparseConvTensor:
+        """The same cells with negated features."""
+        return self.replace_feature(-self.features)
+
+    def select_by_index(self, valid_indices: Tensor) -> SparseConvTensor:
+        """Some of the cells.
+
+        Args:
+            valid_indices: Their rows, or a mask.
+
+        Returns:
+            A new tensor, from which no inverse layer can go back.
+        """
+        result = self.replace_feature(self.features[valid_indices])
+        result.indices = self.indices[valid_indices]
+        result.indice_dict, result._tables = {}, {}
+        return result
+
+    def find_indice_pair(self, key: str | None) -> Any:
+        """What an earlier layer left in `indice_dict`.
+
+        Args:
+            key: Its `indice_key`.
+
+        Returns:
+            Its cells and its window under spconv's names, or None.
+        """
+        return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> Tensor:
         """The whole grids, with zeros in the empty cells.
@@ -98,6 +149,7 @@ class SparseConvTensor:
         Returns:
             `[B, C, *grid]`, or else `[B, *grid, C]`.
         """
+        require_a_row_per_cell("SparseConvTensor.dense", self)
         axes = len(self.spatial_shape)
         zeros = self.features.new_zeros(
             self.batch_size, *self.spatial_shape, self.features.shape[1]
@@ -114,3 +166,17 @@ class SparseConvTensor:
         return self.replace_feature(self.features + features)
 
     __radd__ = __add__
+
+
+def is_eager() -> bool:
+    """Whether sizes are plain numbers, which can be compared without fixing them in a graph."""
+    return not torch.jit.is_tracing() and not torch.compiler.is_compiling()
+
+
+def require_a_row_per_cell(user: str, x: SparseConvTensor) -> None:
+    """It is checked on use, because programs replace the features and the indices in turn."""
+    if is_eager() and x.features.shape[0] != x.indices.shape[0]:
+        raise InputError(
+            f"{user}: 'features' has {x.features.shape[0]} rows, "
+            f"but 'indices' has {x.indices.shape[0]}"
+        )

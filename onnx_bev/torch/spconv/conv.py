@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,16 +13,17 @@ from torch import Tensor, nn
 from onnx_bev._errors import InputError
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._private_names import private
-from onnx_bev.torch._sparse import sparse_conv, sparse_neighbors
+from onnx_bev.torch._sparse import sparse_conv
 from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch.spconv._activations import fused_activation
 from onnx_bev.torch.spconv._loading import loaded_weight
 from onnx_bev.torch.spconv._modules import SparseModule
-from onnx_bev.torch.spconv._tensor import SparseConvTensor
+from onnx_bev.torch.spconv._tables import IndiceData, inverse_table, shared_table
+from onnx_bev.torch.spconv._tensor import SparseConvTensor, is_eager, require_a_row_per_cell
 
 __all__ = ["SparseConvolution"]
 
 _Size = int | Sequence[int]
-_GPU_OPTIONS = ("algo", "fp32_accum", "large_kernel_fast_algo", "act_alpha", "act_beta")
 
 
 class ConvAlgo(enum.Enum):
@@ -31,29 +32,6 @@ class ConvAlgo(enum.Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
-
-
-class _Table(NamedTuple):
-    indices: Tensor
-    """The cells for which it was built."""
-    version: int | None
-    neighbors: Tensor
-    out_indices: Tensor
-
-
-class _Paired(NamedTuple):
-    """What a regular layer leaves for the inverse layer with its key."""
-
-    source: SparseConvTensor
-    neighbors: Tensor
-    kernel_size: list[int]
-
-
-def _version(tensor: Tensor) -> int | None:
-    """A number that an edit in place changes, where PyTorch keeps one."""
-    if torch.compiler.is_compiling() or tensor.is_inference():
-        return None
-    return private("torch:Tensor._version", "A sparse layer").__get__(tensor)
 
 
 def _per_axis(name: str, size: _Size, ndim: int) -> list[int]:
@@ -81,14 +59,23 @@ class SparseConvolution(SparseModule):
         transposed: Must be False.
         inverse: Go back to the input cells of the regular layer with the same `indice_key`.
         indice_key: Pairs a regular and an inverse layer. Tables are shared without it.
+        algo: No effect.
+        fp32_accum: No effect.
+        record_voxel_count: Must be False.
+        act_type: A fused activation: cumm's `Activation.ReLU`, `Sigmoid` or `LeakyReLU`.
+        act_alpha: The slope of LeakyReLU.
+        act_beta: No effect.
+        large_kernel_fast_algo: No effect.
         name: No effect.
         device: The parameters' device.
         dtype: The parameters' type.
-        **options: spconv's choices of a GPU algorithm, which have no effect.
+        **options: Any other option is refused if it is set.
 
     Raises:
         Error: An option is not supported. The message names it.
     """
+
+    scale, zero_point = 1.0, 0  # spconv's, for a layer that is not quantised
 
     def __init__(
         self,
@@ -106,33 +93,67 @@ class SparseConvolution(SparseModule):
         transposed: bool = False,
         inverse: bool = False,
         indice_key: str | None = None,
-        *,
+        algo: Any = None,
+        fp32_accum: bool | None = None,
+        record_voxel_count: bool = False,
+        act_type: Any = None,
+        act_alpha: float = 0,
+        act_beta: float = 0,
+        large_kernel_fast_algo: bool = False,
         name: str | None = None,
         device: Any = None,
         dtype: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(name)
-        refused = {"ndim": ndim not in (2, 3), "groups": groups != 1, "transposed": transposed}
-        refused |= {key: value for key, value in options.items() if key not in _GPU_OPTIONS}
-        for option, is_set in refused.items():
-            if is_set:
-                raise Unsupported(f"this {option!r} of {type(self).__name__}")
+        self._refuse({"ndim": ndim not in (2, 3), **options})
         self.ndim, self.in_channels, self.out_channels = ndim, in_channels, out_channels
         self.kernel_size = _per_axis("kernel_size", kernel_size, ndim)
         self.stride = _per_axis("stride", stride, ndim)
         self.padding = _per_axis("padding", padding, ndim)
         self.dilation = _per_axis("dilation", dilation, ndim)
+        self.output_padding = _per_axis("output_padding", output_padding, ndim)
         self.groups, self.transposed = groups, transposed
         self.subm, self.inverse, self.indice_key = subm, inverse, indice_key
+        self.algo = ConvAlgo.Native if algo is None else algo
+        self.fp32_accum, self.record_voxel_count = fp32_accum, record_voxel_count
+        self.act_type, self.act_alpha, self.act_beta = act_type, act_alpha, act_beta
         self.conv1x1 = set(self.kernel_size) == {1} and (subm or set(self.stride) == {1})
-        if self.conv1x1 and not subm and any(self.padding):
-            raise Unsupported(f"'padding' on a 1x1 {type(self).__name__}")
+        self._check_options()
 
-        shape = (out_channels, *self.kernel_size, in_channels)
-        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.weight_shape = [out_channels, *self.kernel_size, in_channels]
+        self.weight = nn.Parameter(torch.empty(self.weight_shape, device=device, dtype=dtype))
         self.bias = nn.Parameter(self.weight.new_empty(out_channels)) if bias else None
         self.reset_parameters()
+
+    def _refuse(self, options: dict[str, Any]) -> None:
+        for option, is_set in options.items():
+            if is_set:
+                raise Unsupported(f"this {option!r} of {type(self).__name__}")
+
+    def _check_options(self) -> None:
+        """Each call checks them again, because programs also set them on a finished layer."""
+        self._refuse(
+            {
+                "groups": self.groups != 1,
+                "transposed": self.transposed,
+                "record_voxel_count": self.record_voxel_count,
+            }
+        )
+        if self.conv1x1 and not self.subm and any(self.padding):
+            raise Unsupported(f"'padding' on a 1x1 {type(self).__name__}")
+        if self._activation() and self.conv1x1:  # spconv refuses it too, or drops it
+            raise Unsupported(f"'act_type' on a 1x1 {type(self).__name__}")
+
+    def _activation(self) -> Callable[[Tensor], Tensor] | None:
+        return fused_activation(self.act_type, self.act_alpha)
+
+    def is_inverseable(self) -> bool:
+        """Whether an inverse layer can name this one."""
+        return self.indice_key is not None and not self.subm
+
+    def get_max_num_voxels(self) -> None:
+        """None, as in spconv without `record_voxel_count`."""
 
     def reset_parameters(self) -> None:
         """Draw the parameters as spconv and PyTorch's own convolutions do."""
@@ -152,23 +173,67 @@ class SparseConvolution(SparseModule):
         sizes = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
         return f"{self.in_channels}, {self.out_channels}, {sizes}, bias={self.bias is not None}"
 
-    def forward(self, input: SparseConvTensor) -> SparseConvTensor:
-        if self.conv1x1:
-            # spconv reads this weight's memory as [in, out], so that is what checkpoints hold.
-            y = input.features @ self.weight.reshape(self.in_channels, self.out_channels)
-            return input.replace_feature(y if self.bias is None else y + self.bias)
-        if self.inverse:
-            return self._inverse(input)
-        table = self._table(input)
-        y = sparse_conv(input.features, table.neighbors, self.weight, self.bias)
-        if self.subm:
-            return input.replace_feature(y)
+    def forward(
+        self, input: SparseConvTensor, add_input: SparseConvTensor | None = None
+    ) -> SparseConvTensor:
+        """Convolve.
 
-        pairs = dict(input.indice_dict)
-        if self.indice_key is not None:
-            pairs[self.indice_key] = _Paired(input, table.neighbors, self.kernel_size)
-        shape = Geometry.of(**self._window(input)).output_shape
-        return SparseConvTensor(y, table.out_indices, shape, input.batch_size, indice_dict=pairs)
+        Args:
+            input: The tensor.
+            add_input: A residual on the output's cells, which is added row by row.
+
+        Returns:
+            A new tensor.
+        """
+        self._check_options()
+        require_a_row_per_cell(type(self).__name__, input)
+        activation = self._activation()
+        # spconv drops a 1x1 layer's residual, and on a GPU it activates both before and after one.
+        if add_input is not None and (self.conv1x1 or activation):
+            raise Unsupported("'add_input' on a layer that is 1x1 or has an 'act_type'")
+
+        if self.conv1x1:
+            result = self._pointwise(input)
+        elif self.inverse:
+            result = self._inverse(input)
+        else:
+            result = self._windowed(input)
+
+        if activation:
+            return result.replace_feature(activation(result.features))
+        return result if add_input is None else result + add_input
+
+    def _pointwise(self, input: SparseConvTensor) -> SparseConvTensor:
+        # spconv reads this weight's memory as [in, out], so that is what checkpoints hold.
+        y = input.features @ self.weight.reshape(self.in_channels, self.out_channels)
+        return input.replace_feature(y if self.bias is None else y + self.bias)
+
+    def _windowed(self, input: SparseConvTensor) -> SparseConvTensor:
+        window = self._window(input)
+        table = shared_table(input, window, self.subm)
+        y = sparse_conv(input.features, table.neighbors, self.weight, self.bias)
+        result = input.replace_feature(y)
+        if not self.subm:
+            result.indices, result._tables = table.out_indices, {}
+            result.spatial_shape = list(Geometry.of(**window).output_shape)
+
+        result.indice_dict = dict(input.indice_dict)
+        reuses_key = self.subm and self.indice_key in input.indice_dict
+        if self.indice_key is not None and not reuses_key:
+            result.indice_dict[self.indice_key] = IndiceData(
+                indices=input.indices,
+                out_indices=result.indices,
+                spatial_shape=list(input.spatial_shape),
+                out_spatial_shape=list(result.spatial_shape),
+                is_subm=self.subm,
+                ksize=self.kernel_size,
+                stride=self.stride,
+                padding=self.padding,
+                dilation=self.dilation,
+                neighbors=table.neighbors,
+                input_tables=input._tables,
+            )
+        return result
 
     def _window(self, input: SparseConvTensor) -> dict[str, Any]:
         window = {
@@ -178,36 +243,42 @@ class SparseConvolution(SparseModule):
         }
         return window if self.subm else {**window, "strides": self.stride, "pads": self.padding}
 
-    def _table(self, input: SparseConvTensor) -> _Table:
-        """The table that an earlier layer built for these cells and this window, or a new one."""
-        window = self._window(input)
-        key = tuple(tuple(sizes) for sizes in window.values())
-        table, version = input._tables.get(key), _version(input.indices)
-        if table is None or table.indices is not input.indices or table.version != version:
-            results = sparse_neighbors(input.indices, **window, submanifold=self.subm)
-            table = input._tables[key] = _Table(input.indices, version, *results)
-        return table
-
     def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
-        paired = input.indice_dict.get(self.indice_key or "")
-        if paired is None or paired.kernel_size != self.kernel_size:
+        paired = self._paired(input)
+        table = inverse_table(paired.neighbors, paired.indices.shape[0])
+        result = input.replace_feature(sparse_conv(input.features, table, self.weight, self.bias))
+        result.indices, result._tables = paired.indices, paired.input_tables
+        result.spatial_shape = list(paired.spatial_shape)
+        return result
+
+    def _paired(self, input: SparseConvTensor) -> IndiceData:
+        """What the regular layer with this layer's key has left."""
+        paired = input.find_indice_pair(self.indice_key)
+        if paired is None or paired.is_subm or paired.ksize != self.kernel_size:
             raise InputError(
                 f"{type(self).__name__}: no earlier regular layer has the indice_key "
                 f"{self.indice_key!r} and the kernel_size {self.kernel_size}"
             )
-        table = _inverse_table(paired.neighbors, paired.source.indices.shape[0])
-        result = paired.source.replace_feature(
-            sparse_conv(input.features, table, self.weight, self.bias)
-        )
-        result.indice_dict = input.indice_dict
-        return result
+        if is_eager() and input.indices.shape[0] != paired.out_indices.shape[0]:
+            raise InputError(
+                f"{type(self).__name__}: the input has {input.indices.shape[0]} cells, but the "
+                f"layer with the indice_key {self.indice_key!r} gave {paired.out_indices.shape[0]}"
+            )
+        return paired
 
 
-def _inverse_table(neighbors: Tensor, rows: int) -> Tensor:
-    """`inverse[neighbors[m, t], t] = m`. A neighbour of -1 goes to a row that is then cut off."""
-    sites = torch.arange(neighbors.shape[0], dtype=torch.int32, device=neighbors.device)
-    blank = neighbors.new_full((rows + 1, neighbors.shape[1]), -1)
-    return blank.scatter(0, neighbors.long() + 1, sites[:, None].expand_as(neighbors))[1:]
+def is_sparse_conv(module: nn.Module) -> bool:
+    """Whether a module is one of the sparse layers."""
+    return isinstance(module, SparseConvolution)
+
+
+def _by_name(values: Sequence[Any], is_regular: bool) -> dict[str, Any]:
+    """The options that spconv's layers take by position after their own arguments."""
+    only_regular = ["record_voxel_count"] if is_regular else []
+    names = ["algo", "fp32_accum", *only_regular, "large_kernel_fast_algo", "name"]
+    if len(values) > len(names):
+        raise TypeError(f"a sparse layer takes only the options {names} by position")
+    return dict(zip(names, values, strict=False))
 
 
 class _Windowed(SparseConvolution):
@@ -223,6 +294,7 @@ class _Windowed(SparseConvolution):
         groups: Must be 1.
         bias: Whether there is a bias.
         indice_key: Names a regular layer for its inverse layer.
+        *in_order: spconv's further arguments, from `algo` on.
         **options: As for `conv.SparseConvolution`.
     """
 
@@ -240,6 +312,7 @@ class _Windowed(SparseConvolution):
         groups: int = 1,
         bias: bool = True,
         indice_key: str | None = None,
+        *in_order: Any,
         **options: Any,
     ) -> None:
         window = (kernel_size, stride, padding, dilation)
@@ -250,6 +323,7 @@ class _Windowed(SparseConvolution):
             bias=bias,
             subm=self._SUBM,
             indice_key=indice_key,
+            **_by_name(in_order, is_regular=not self._SUBM),
             **options,
         )
 
@@ -263,6 +337,7 @@ class _Inverse(SparseConvolution):
         kernel_size: That of the regular layer.
         indice_key: That of the regular layer.
         bias: Whether there is a bias.
+        *in_order: spconv's further arguments, from `algo` on.
         **options: As for `conv.SparseConvolution`.
     """
 
@@ -275,10 +350,18 @@ class _Inverse(SparseConvolution):
         kernel_size: _Size,
         indice_key: str,
         bias: bool = True,
+        *in_order: Any,
         **options: Any,
     ) -> None:
         sizes = (self._NDIM, in_channels, out_channels, kernel_size)
-        super().__init__(*sizes, bias=bias, inverse=True, indice_key=indice_key, **options)
+        super().__init__(
+            *sizes,
+            bias=bias,
+            inverse=True,
+            indice_key=indice_key,
+            **_by_name(in_order, is_regular=False),
+            **options,
+        )
 
 
 class SparseConv2d(_Windowed):
