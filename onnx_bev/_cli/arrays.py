@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -25,7 +26,7 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except (Error, MemoryError):
         raise
-    except Exception as error:  # NumPy, zipfile, zlib, protobuf and pypcd4 share no base class
+    except Exception as error:  # NumPy, zipfile, zlib and protobuf share no base class
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())[:300]
         raise InputError(f"cannot read {path}: {cause}") from None
 
@@ -35,12 +36,26 @@ def read_numpy(path: Path, formats: str) -> Array | dict[str, Array]:
     with path.open("rb") as stream:
         if not stream.peek(6).startswith(_NUMPY_MAGIC):
             raise ValueError(f"it is not {formats}")
+        if not stream.peek(2).startswith(b"PK"):
+            _check_size(stream, path.stat().st_size)
         content = np.load(stream, allow_pickle=False)
         if isinstance(content, np.ndarray):
             return content
         if content.files == ["arr_0"]:  # from np.savez(file, array)
             return content["arr_0"]
         return {name: np.asarray(content[name]) for name in content.files}
+
+
+def _check_size(stream: BinaryIO, file_size: int) -> None:
+    """NumPy allocates what an `.npy` file's header promises before it reads any of it."""
+    npy = np.lib.format
+    is_first_version = npy.read_magic(stream) == (1, 0)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    promised, held = math.prod(shape) * dtype.itemsize, file_size - stream.tell()
+    if promised > held and not dtype.hasobject:  # those are pickled, which NumPy refuses itself
+        raise ValueError(f"it has {held} bytes of data, but its header says {promised}")
+    stream.seek(0)
 
 
 def test_data_files(folder: Path, kind: str) -> list[Path]:

@@ -41,9 +41,9 @@ def check(
 
 def run(**arguments: Any) -> None:
     """Run a model on input files."""
-    from onnx_bev._cli import running
+    from onnx_bev._cli import runner, running
 
-    running.run(running.Request(**arguments))
+    running.run(runner.Request(**arguments))
 
 
 def convert(model: Path, out: Path, fix: Sequence[str]) -> None:

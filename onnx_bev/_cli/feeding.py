@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from onnx_bev._cli import arrays, sweeps
+from onnx_bev._cli.fields import Term
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.casting import cast_safely
@@ -28,6 +30,11 @@ class ModelInput(NamedTuple):
     """None for one that is not a tensor."""
     shape: Shape | None
     required: bool
+
+    def point_columns(self) -> int | None:
+        """The number of columns, if the input is rows with a fixed number of them."""
+        shape = self.shape or ()
+        return shape[-1] if len(shape) >= 2 and known(shape[-1]) and shape[-1] >= 1 else None
 
 
 def session_inputs(session: Any) -> list[ModelInput]:
@@ -67,30 +74,44 @@ class Feed:
 
     Args:
         inputs: The model's inputs.
-        columns: The columns of a `.bin` sweep, if it has more than its input.
+        columns: The columns of a sweep, if it has others than its input.
+        fields: How to make the input's columns from a sweep's.
+        names: A detector's name for each column of its points.
     """
 
-    def __init__(self, inputs: Sequence[ModelInput], columns: int | None = None) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[ModelInput],
+        columns: int | None = None,
+        fields: Sequence[Term] | None = None,
+        names: Sequence[str] = (),
+    ) -> None:
         self.arrays: dict[str, Array] = {}
+        self.notes: dict[Path, list[str]] = {}
+        """For each sweep, lines on how it was read."""
         self._inputs = {item.name: item for item in inputs}
-        self._columns = columns
+        self._columns, self._fields, self._names = columns, fields, names
 
-    def add_all(self, items: Sequence[Item]) -> None:
+    def add_all(self, items: Sequence[Item], sweep_follows: bool = False) -> None:
+        """Read files. Beside another sweep, or if one follows, no `.npy` file is taken for one."""
+        has_sweep = sweep_follows or any(sweeps.is_sweep(item.path) for item in items)
         # A file that says nothing of its input comes last, to take the one that is left.
         for item in sorted(items, key=self._is_anonymous):
             with arrays.reading(item.path):
-                found = self._read(item)
+                found = self._read(item, npy_may_be_sweep=not has_sweep)
             for name, array in found.items():
                 if name in self.arrays:
                     raise InputError(f"{item.path}: input {name!r} is given twice")
                 self.arrays[name] = _fit(array, self._input(name, item), item)
 
-    def with_file(self, item: Item) -> dict[str, Array]:
-        """The arrays so far and one more file's, which this feed does not keep."""
-        extended = Feed(list(self._inputs.values()), self._columns)
-        extended.arrays = dict(self.arrays)
+    def with_sweep(self, item: Item) -> Feed:
+        """A new feed, with the arrays so far and one sweep of a folder."""
+        if not os.path.isfile(item.path):  # opening a pipe would wait for ever
+            raise InputError(f"cannot read {item.path}: it is not a regular file")
+        extended = copy.copy(self)
+        extended.arrays, extended.notes = dict(self.arrays), {}
         extended.add_all([item])
-        return extended.complete()
+        return extended
 
     def complete(self) -> dict[str, Array]:
         """The arrays, which must cover every required input."""
@@ -98,6 +119,8 @@ class Feed:
         if missing:
             listed = (f"{item.name!r} {item.dtype} {show(item.shape or ())}" for item in missing)
             raise InputError(f"no file gives input {', '.join(listed)}")
+        if self._fields and not self.notes:
+            raise InputError(f"--fields needs a sweep for an input of {len(self._fields)} columns")
         return self.arrays
 
     def input_for(self, item: Item) -> ModelInput:
@@ -123,42 +146,57 @@ class Feed:
             )
         return self._inputs[name]
 
-    def _read(self, item: Item) -> dict[str, Array]:
+    def _read(self, item: Item, npy_may_be_sweep: bool) -> dict[str, Array]:
         if item.path.is_dir():
             files = arrays.test_data_files(item.path, "input")
             if not files:
-                raise ValueError("it holds no input_*.pb, and no .bin or .pcd sweep for `run`")
+                raise ValueError(
+                    "it holds no input_*.pb, and no .bin, .pcd or .npy sweep for `run`"
+                )
             return arrays.read_test_data(files, self._unfilled())
         if sweeps.is_sweep(item.path):
-            target = self.input_for(item)
-            return {target.name: _read_sweep(item.path, target, self._columns)}
+            return self._read_sweep(item)
         content = arrays.read_numpy(item.path, FORMATS)
         if not isinstance(content, dict):
-            return {self.input_for(item).name: content}
+            target = self.input_for(item)
+            is_npy = item.path.suffix.lower() == ".npy"
+            if is_npy and npy_may_be_sweep and self._needs_shaping(content, target):
+                return self._read_sweep(item)
+            return {target.name: content}
         if not item.name:
             return content
         if item.name not in content and len(content) != 1:
             raise ValueError(f"it has no array {item.name!r}")
         return {item.name: content.get(item.name, next(iter(content.values())))}
 
+    def _needs_shaping(self, array: Array, target: ModelInput) -> bool:
+        """Whether an array is a sweep that cannot go to its input as it is."""
+        wanted = target.point_columns()
+        if wanted is None or wanted < 3 or "float" not in (target.dtype or ""):
+            return False
+        if array.dtype.names or self._names or (self._fields and len(self._fields) == wanted):
+            return True
+        has_sweeps_columns = array.ndim == 2 and array.shape[1] in (wanted, self._columns)
+        return has_sweeps_columns and not may_match(array.shape, target.shape or ())
 
-def _read_sweep(path: Path, target: ModelInput, columns: int | None) -> Array:
-    shape = target.shape or ()
-    if len(shape) < 2 or not known(shape[-1]) or shape[-1] < 1:
-        raise ValueError(f"input {target.name!r} is {show(shape)}, with no fixed number of columns")
-    wanted = shape[-1]
-    if path.suffix.lower() == ".pcd":
-        points = sweeps.read_pcd(path, wanted)
-    elif columns is None and path.name.lower().endswith(".pcd.bin") and wanted != 5:
-        # nuScenes' five columns often divide by four too, and would be read as nonsense.
-        raise ValueError(
-            f"its name marks a nuScenes sweep of 5 columns, but input {target.name!r} has "
-            f"{wanted}; pass --columns with the file's count to keep its first columns"
+    def _read_sweep(self, item: Item) -> dict[str, Array]:
+        target = self.input_for(item)
+        shape, wanted = target.shape or (), target.point_columns()
+        if wanted is None:
+            raise ValueError(
+                f"input {target.name!r} is {show(shape)}, with no fixed number of columns"
+            )
+        names = self._names if len(self._names) == wanted else ()
+        points, self.notes[item.path] = sweeps.read_sweep(
+            item.path,
+            wanted,
+            columns=self._columns,
+            fields=self._fields,
+            names=names,
+            keep_missing=not names,  # any model but a detector may give a row for each point
         )
-    else:
-        points = sweeps.read_bin(path, columns or wanted)[:, :wanted]
-    batch_axes = (1,) * (len(shape) - 2)
-    return points.reshape(*batch_axes, *points.shape)
+        batch_axes = (1,) * (len(shape) - 2)
+        return {target.name: points.reshape(*batch_axes, *points.shape)}
 
 
 def _fit(array: Array, target: ModelInput, item: Item) -> Array:

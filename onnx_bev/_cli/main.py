@@ -11,6 +11,7 @@ from pathlib import Path
 
 from onnx_bev import __version__
 from onnx_bev._cli import commands
+from onnx_bev._cli.fields import Term, parse_fields
 from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
 
@@ -33,6 +34,30 @@ def _tolerance(text: str) -> float:
     if not 0 <= value < math.inf:
         raise argparse.ArgumentTypeError(f"{text!r} is not a finite number of at least 0")
     return value
+
+
+def _fields(text: str) -> list[Term]:
+    try:
+        return parse_fields(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _sweep_arguments(command: argparse.ArgumentParser) -> None:
+    """The flags whose values `sweeps.read_sweep` takes."""
+    add = command.add_argument
+    add(
+        "--columns",
+        type=_count,
+        metavar="N",
+        help="a .bin or .npy sweep's number of columns, if it is not the model's",
+    )
+    add(
+        "--fields",
+        type=_fields,
+        metavar="LIST",
+        help="choose, scale and fill the model's columns, as in x,y,z,intensity/255,0",
+    )
 
 
 def _check_arguments(check: argparse.ArgumentParser) -> None:
@@ -63,9 +88,10 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         type=Path,
-        metavar="FILE.npz",
-        help="save the outputs; for a folder of sweeps, a folder",
+        metavar="FILE",
+        help="save the outputs as .npz, or the boxes as .json; for a folder of sweeps, a folder",
     )
+    add("--format", choices=["npz", "json"], help="what -o writes, if its name does not tell")
     add(
         "--picture",
         type=Path,
@@ -90,7 +116,7 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
     )
     add("--profile", action="store_true", help="print the time by operator type")
     add("--threads", type=_count, default=0, metavar="N", help="default: all cores")
-    add("--columns", type=_count, metavar="N", help="a .bin sweep's columns, if it has extra ones")
+    _sweep_arguments(run)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from onnx_bev._cli.top_view import INK, TopView, colour
+from onnx_bev._cli.detections import BOX_COLUMNS, Detections, float_rows
+from onnx_bev._cli.printing import escaped, one_line
+from onnx_bev._cli.top_view import INK, Colour, TopView, colour
 from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
@@ -16,30 +19,12 @@ from onnx_bev._opdef import Array
 _SIDE = 1024
 _LEAST_REACH = 1.0
 _MOST_IN_LEGEND = 20
-
-
-def _without_batch(value: Any, axes: int) -> Array | None:
-    """A tensor of numbers with this many axes, not counting leading ones of size 1."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "iuf" or value.ndim < axes:
-        return None
-    is_one_frame = all(size == 1 for size in value.shape[:-axes])
-    return value.reshape(value.shape[-axes:]) if is_one_frame else None
-
-
-def _choose(
-    tensors: Mapping[str, Any], axes: int, fits: Callable[[Array], bool], word: str
-) -> dict[str, Array]:
-    """The tensors that fit; of several, those with `word` in their name, if any has it."""
-    arrays = {name: _without_batch(value, axes) for name, value in tensors.items()}
-    fitting = {name: array for name, array in arrays.items() if array is not None and fits(array)}
-    return {name: array for name, array in fitting.items() if word in name.lower()} or fitting
+_MOST_CAPTIONS = 40
+_LONGEST_NAME = 40
 
 
 def _the_rows(tensors: Mapping[str, Any], columns: int, word: str, what: str) -> Array:
-    def fits(rows: Array) -> bool:
-        return rows.dtype.kind == "f" and rows.shape[1] >= columns
-
-    chosen = _choose(tensors, 2, fits, word)
+    chosen = float_rows(tensors, columns, word)
     if len(chosen) != 1:
         found = " and ".join(map(repr, chosen)) or "none"
         raise Error(
@@ -47,14 +32,6 @@ def _the_rows(tensors: Mapping[str, Any], columns: int, word: str, what: str) ->
             f"the one with {word!r} in its name. Here it found {found}"
         )
     return next(iter(chosen.values())).astype(np.float64)
-
-
-def _labels(results: Mapping[str, Any], count: int) -> Array | None:
-    def fits(labels: Array) -> bool:
-        return labels.dtype.kind != "f" and len(labels) == count
-
-    chosen = _choose(results, 1, fits, "label")
-    return next(iter(chosen.values())) if len(chosen) == 1 else None
 
 
 def _view_of(points: Array, boxes: Array) -> tuple[TopView, float]:
@@ -74,17 +51,39 @@ def _view_of(points: Array, boxes: Array) -> tuple[TopView, float]:
     return TopView(_SIDE, reach, (least + greatest) / 2), 2 * reach
 
 
-def write_picture(path: Path, feed: Mapping[str, Array], results: Mapping[str, Any]) -> None:
+def _name(found: Detections, label: int) -> str:
+    """The font has few letters beyond ASCII, and draws all the others as the same box."""
+    return escaped(one_line(found.class_of(label)), "ascii")[:_LONGEST_NAME]
+
+
+def _legend(found: Detections) -> dict[str, Colour]:
+    counts = Counter([] if found.labels is None else found.labels.tolist())
+    shown = sorted(counts.most_common(_MOST_IN_LEGEND))
+    return {f"{_name(found, label)}: {count}": colour(label) for label, count in shown}
+
+
+def _caption_the_best(view: TopView, found: Detections) -> None:
+    if not found.classes or found.labels is None:
+        return
+    rows = np.arange(len(found.boxes)) if found.scores is None else np.argsort(-found.scores)
+    for row in rows[:_MOST_CAPTIONS]:
+        label = int(found.labels[row])
+        view.caption(found.boxes[row], _name(found, label), colour(label))
+
+
+def write_picture(
+    path: Path, feed: Mapping[str, Array], results: Mapping[str, Any], classes: Mapping[int, str]
+) -> None:
     points = _the_rows(feed, 3, "point", "input with a sweep")
-    boxes = _the_rows(results, 7, "box", "output with boxes")
-    labels = _labels(results, len(boxes))
+    boxes = _the_rows(results, BOX_COLUMNS, "box", "output with boxes")
+    found = Detections.around(boxes, results, classes)
 
     view, width = _view_of(points, boxes)
     view.plot(points)
     view.mark_lidar()
-    view.mark(boxes, np.zeros(len(boxes), int) if labels is None else labels)
-    shown = [] if labels is None else np.unique(labels)[:_MOST_IN_LEGEND].tolist()
+    view.mark(boxes, np.zeros(len(boxes), int) if found.labels is None else found.labels)
+    _caption_the_best(view, found)
     title = f"{len(boxes)} boxes; {width:.0f} m across, with x to the right and y up"
-    view.legend({title: INK} | {f"label {label}": colour(label) for label in shown})
+    view.legend({title: INK} | _legend(found))
     with staged(path) as temporary:
         view.image.save(temporary, "PNG")

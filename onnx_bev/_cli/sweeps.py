@@ -1,16 +1,29 @@
-"""Lidar sweeps in files."""
+"""Lidar sweeps in files, as the points that a model takes."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from onnx_bev._errors import InputError
+from onnx_bev._cli.arrays import read_numpy, reading
+from onnx_bev._cli.bins import read_bin
+from onnx_bev._cli.fields import USUAL_NAMES, Term, choose_terms, evaluate, spelt_as_in
+from onnx_bev._cli.pcd import read_pcd
+from onnx_bev._opdef import Array
+from onnx_bev._opdef.shapes import show
 
 SUFFIXES = (".bin", ".pcd")
-_FIRST_FIELDS = ("x", "y", "z", "intensity")
+"""Those that only a sweep has. An `.npy` file may hold any input."""
+
+
+class Sweep(NamedTuple):
+    points: Array
+    """float32 `[N, C]`."""
+    notes: list[str]
+    """Lines for the user on how the file was read. They do not name it."""
 
 
 def is_sweep(path: Path) -> bool:
@@ -18,37 +31,120 @@ def is_sweep(path: Path) -> bool:
 
 
 def sweeps_in(folder: Path) -> list[Path]:
-    """A folder's sweeps by name, without the hidden companions that macOS leaves."""
-    files = (file for file in folder.iterdir() if not file.name.startswith("."))
-    return sorted(filter(is_sweep, files))
+    """A folder's sweeps by name, without the hidden companions that macOS leaves.
+
+    Beside `.bin` or `.pcd` files, an `.npy` file is taken for something else, such as their labels.
+    """
+    with reading(folder):
+        files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
+    arrays = [file for file in files if file.suffix.lower() == ".npy"]
+    return list(filter(is_sweep, files)) or arrays
 
 
-def read_bin(path: Path, columns: int) -> NDArray[np.float32]:
-    """A KITTI or nuScenes `.bin` file: rows of little-endian float32, with no header."""
-    size = path.stat().st_size
-    if size % (4 * columns):
-        raise InputError(
-            f"{path} has {size} bytes, which do not divide into rows of {columns} float32 "
-            "(KITTI has 4, nuScenes 5)"
+def read_sweep(
+    path: Path,
+    wanted: int,
+    *,
+    columns: int | None = None,
+    fields: Sequence[Term] | None = None,
+    names: Sequence[str] = (),
+    keep_missing: bool = False,
+) -> Sweep:
+    """Read a `.bin`, `.pcd` or `.npy` sweep.
+
+    Args:
+        path: The file.
+        wanted: The model's number of columns.
+        columns: The value of `--columns`.
+        fields: The value of `--fields`.
+        names: The model's name for each column, if it has them.
+        keep_missing: Keep the points whose x, y or z is not finite, as where a beam hit nothing.
+
+    Raises:
+        InputError: The file cannot give such points. The message names it.
+    """
+    notes: list[str] = []
+    # A NaN or an overflow is in the user's data, and is no reason for NumPy to print our source.
+    with reading(path), np.errstate(all="ignore"):
+        if fields and len(fields) != wanted:
+            raise ValueError(f"--fields gives {len(fields)} columns, but the model takes {wanted}")
+        content = _read(path, wanted, columns, bool(fields), notes)
+        if fields:
+            named = content if isinstance(content, Mapping) else _by_usual_names(content)
+            points = _take(spelt_as_in(named, fields), named, notes)
+        elif isinstance(content, Mapping):
+            points = _take(choose_terms(content, wanted, names, notes), content, notes)
+        else:
+            points = _first_columns(content, wanted, columns)
+
+    is_there = np.isfinite(points[:, :3]).all(axis=1)
+    if not is_there.all():
+        notes.append(f"{'kept' if keep_missing else 'left out'} the points with no finite position")
+    return Sweep(points if keep_missing else points[is_there], notes)
+
+
+def _read(
+    path: Path, wanted: int, columns: int | None, has_fields: bool, notes: list[str]
+) -> Array | dict[str, Array]:
+    """A file's rows, or its columns by name if it has names."""
+    suffix = path.suffix.lower()
+    if suffix == ".pcd":
+        return read_pcd(path, notes)
+    if suffix == ".npy":
+        return _read_npy(path)
+    if suffix != ".bin":
+        raise ValueError("it is not a .bin, .pcd or .npy sweep")
+
+    if columns is None and path.name.lower().endswith(".pcd.bin"):
+        columns = 5  # nuScenes' five columns often divide by four too, and would give nonsense
+        if wanted != columns and not has_fields:
+            raise ValueError(
+                f"its name marks a nuScenes sweep of 5 columns, but the model takes {wanted}; "
+                "pass --columns with the file's count to keep its first columns"
+            )
+    rows = read_bin(path, columns or wanted)
+    if has_fields and columns is None:  # a user who fills a column may think that it is not read
+        notes.append(f"read it as {wanted} columns; pass --columns if it has another number")
+    if rows.dtype == np.float64:
+        notes.append("read it as float64, since its numbers make no sense as float32")
+    return rows
+
+
+def _read_npy(path: Path) -> Array | dict[str, Array]:
+    array = read_numpy(path, "an .npy file")
+    if isinstance(array, dict):
+        raise ValueError("it is an .npz file")
+    if array.dtype.names:  # as ROS's point clouds become in NumPy
+        numbers = [name for name in array.dtype.names if array.dtype[name].kind in "iuf"]
+        return {name: array[name].ravel() for name in numbers}
+    if array.dtype.kind not in "iuf" or array.ndim < 2 or set(array.shape[:-2]) - {1}:
+        raise ValueError(f"it holds {array.dtype} {show(array.shape)}, not rows of numbers")
+    return array.reshape(array.shape[-2:])
+
+
+def _by_usual_names(rows: Array) -> dict[str, Array]:
+    """What `--fields` calls the columns of a file without names."""
+    return {
+        USUAL_NAMES[place] if place < len(USUAL_NAMES) else f"column{place + 1}": column
+        for place, column in enumerate(rows.T)
+    }
+
+
+def _take(terms: Sequence[Term], columns: Mapping[str, Array], notes: list[str]) -> Array:
+    notes.append(f"took the fields {', '.join(map(str, terms))}")
+    return evaluate(terms, columns)
+
+
+def _first_columns(rows: Array, wanted: int, columns: int | None) -> Array:
+    """Extra columns are dropped only if `--columns` has told of them."""
+    found = rows.shape[1]
+    if found < wanted:
+        raise ValueError(
+            f"it has {found} columns, but the model takes {wanted}; fill the others with --fields"
         )
-    return np.fromfile(path, "<f4").reshape(-1, columns)
-
-
-def read_pcd(path: Path, columns: int) -> NDArray[np.float32]:
-    """The first `columns` of x, y, z, intensity, and a `.pcd` file's other fields in its order."""
-    try:
-        from pypcd4 import PointCloud
-    except ImportError:
-        raise InputError(
-            f"cannot read {path}: .pcd files need pypcd4, so install onnx-bev with its [pcd] extra"
-        ) from None
-    cloud = PointCloud.from_path(path)
-    named = [name for name in cloud.fields if name[0].isalpha()]  # the others are padding
-    first = [name for name in _FIRST_FIELDS if name in named]
-    fields = first + [name for name in named if name not in first]
-    if fields[:3] != ["x", "y", "z"] or len(fields) < columns:
-        raise ValueError(f"its fields are {fields}, but {columns} are needed, with x, y and z")
-    points = np.column_stack([np.atleast_1d(cloud.pc_data[name]) for name in fields[:columns]])
-    if len(points) != cloud.points:
-        raise ValueError(f"it has {len(points)} points, but its header says {cloud.points}")
-    return points.astype(np.float32)
+    if found not in (wanted, columns):
+        raise ValueError(
+            f"it has {found} columns, but the model takes {wanted}; "
+            f"pass --columns {found} to keep the first ones, or choose with --fields"
+        )
+    return np.ascontiguousarray(rows[:, :wanted], np.float32)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import colorsys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -23,6 +23,11 @@ def colour(number: int) -> Colour:
     return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.381 % 1, 0.62, 1))
 
 
+def _overlap(one: Sequence[float], other: Sequence[float]) -> bool:
+    """Each rectangle is its left, top, right and bottom."""
+    return all(one[axis] < other[axis + 2] and other[axis] < one[axis + 2] for axis in (0, 1))
+
+
 class TopView:
     """A picture of `side` pixels each way, of the ground within `reach` of `centre`."""
 
@@ -30,6 +35,7 @@ class TopView:
         self.image = Image.new("RGB", (side, side))
         self._side, self._reach, self._centre = side, reach, centre
         self._pen = ImageDraw.Draw(self.image, "RGBA")
+        self._captions: list[tuple[float, float, float, float]] = []
 
     def _pixels(self, xy: Array) -> Array:
         from_centre = (xy.astype(np.float64) - self._centre) * (1, -1)
@@ -70,6 +76,18 @@ class TopView:
             if box[3:5].max() * self._side / (2 * self._reach) < _RING:
                 centre = self._pixels(box[:2])
                 self._pen.ellipse([*(centre - _RING), *(centre + _RING)], outline=ink)
+
+    def caption(self, box: Array, text: str, ink: Colour) -> None:
+        """Write above a box, unless that would cover an earlier caption."""
+        if not self._is_drawable(box[None])[0]:
+            return
+        x, y = self._pixels(box[:2]).tolist()
+        place = x, min(*self._corners(box)[1::2], y - _RING) - 2
+        font = ImageFont.load_default(12)
+        area = self._pen.textbbox(place, text, font, anchor="md")
+        if not any(_overlap(area, earlier) for earlier in self._captions):
+            self._captions.append(area)
+            self._pen.text(place, text, ink, font, anchor="md")
 
     def mark_lidar(self) -> None:
         centre = self._pixels(np.zeros(2))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from onnx_bev._cli.sweeps import read_bin
+from onnx_bev._cli.bins import read_bin
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 from onnx_bev.geometry import Grid, Ranks, camera_ranks

@@ -315,6 +315,7 @@ class _Windowed(SparseConvolution):
         *in_order: Any,
         **options: Any,
     ) -> None:
+        options = dict(**_by_name(in_order, is_regular=not self._SUBM), **options)
         window = (kernel_size, stride, padding, dilation)
         super().__init__(
             *(self._NDIM, in_channels, out_channels),
@@ -323,7 +324,6 @@ class _Windowed(SparseConvolution):
             bias=bias,
             subm=self._SUBM,
             indice_key=indice_key,
-            **_by_name(in_order, is_regular=not self._SUBM),
             **options,
         )
 
@@ -353,15 +353,9 @@ class _Inverse(SparseConvolution):
         *in_order: Any,
         **options: Any,
     ) -> None:
+        options = dict(**_by_name(in_order, is_regular=False), **options)
         sizes = (self._NDIM, in_channels, out_channels, kernel_size)
-        super().__init__(
-            *sizes,
-            bias=bias,
-            inverse=True,
-            indice_key=indice_key,
-            **_by_name(in_order, is_regular=False),
-            **options,
-        )
+        super().__init__(*sizes, bias=bias, inverse=True, indice_key=indice_key, **options)
 
 
 class SparseConv2d(_Windowed):
