@@ -19,6 +19,7 @@ from onnx_bev._opdef import Array
 _END = 2**62
 """A Slice stops at the end of its axis if it is told to go further."""
 _OUT_OF_RANGE = 2**31 - 2
+_INTEGER_MAX_OPSET = 12
 
 
 def data_type(dtype: Any) -> ir.DataType:
@@ -57,6 +58,19 @@ class Term:
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a Term has no value while tracing; use Where, or test `is None`")
+
+    def __floordiv__(self, divisor: Any) -> Term:
+        """Python's `//`, for int64 and a positive divisor. Use `/` for floats only.
+
+        OpenVINO's Div and Mod work in float32, so a quotient may be off by a hundred. Its sums and
+        products are exact, and the remainder is then small enough to tell by how much.
+        """
+        if isinstance(divisor, int) and divisor == 1:
+            return self
+        rough = self / divisor
+        close = rough + (self - rough * divisor) / divisor
+        rest = self - close * divisor
+        return close + (rest >= divisor).to(np.int64) - (rest < 0).to(np.int64)
 
     def __invert__(self) -> Term:
         return self.trace.Not(self)
@@ -167,7 +181,12 @@ class Trace:
         return terms[0] if len(terms) == 1 else self.Concat(*terms, axis=0)
 
     def full(self, dims: Sequence[Any], value: Any) -> Term:
-        return self.Expand(value, self.vector(*dims))
+        return self.Expand(value, self.vector(*map(self._not_negative, dims)))
+
+    def _not_negative(self, size: Any) -> Any:
+        """OpenVINO compiles no Expand unless it can prove that the sizes are at least 0."""
+        is_traced = isinstance(size, Term)
+        return self.Max(size, [0]) if is_traced and self.opset >= _INTEGER_MAX_OPSET else size
 
     def arange(self, stop: Term) -> Term:
         return self.Range(0, stop.reshape(), 1)

@@ -125,6 +125,14 @@ def stock(model, threads=8):
     return onnxruntime.InferenceSession(model.SerializeToString(), chosen)
 
 
+def run_in_openvino(model, feed):
+    """`feed` is in the order of the model's inputs."""
+    core = pytest.importorskip("openvino").Core()
+    read = core.read_model(model.SerializeToString())
+    compiled = core.compile_model(read, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return compiled(list(feed.values())).to_tuple()
+
+
 def assert_same(actual, expected):
     """Integers exactly; floats to the domain's tolerance."""
     assert len(actual) == len(expected)

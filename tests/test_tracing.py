@@ -1,8 +1,11 @@
-"""The tracer raises for Python that it cannot record."""
+"""The tracer raises for Python that it cannot record, and divides integers exactly."""
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 
 from onnx_bev._tracing import Trace
+from tests.support import run_in_openvino, stock
 
 
 @pytest.mark.parametrize(
@@ -18,3 +21,21 @@ from onnx_bev._tracing import Trace
 def test_mistakes_raise(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake(Trace("test").term([1]))
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "OpenVINO"])
+def test_floor_division_is_exact(runtime):
+    rng = np.random.default_rng(0)
+    divisors = np.tile([1, 2, 3, 7, 41, 1408, 2**24 + 1], 300)
+    near_multiples = rng.integers(2**31 - 2**25, size=2100) // divisors * divisors
+    near_multiples[:700] = np.arange(-350, 350) // 7 * (divisors[:700] % 2**24)
+    feed = {"a": near_multiples + rng.integers(-1, 2, 2100), "b": divisors}
+    g = Trace("test")
+    a, b = (ir.val(name, ir.DataType.INT64, [2100]) for name in feed)
+    outputs = [(g.term(a) // divisor).value for divisor in (g.term(b), 3)]
+    graph = ir.Graph([a, b], outputs, nodes=g.tape.nodes, opset_imports={"": 18}, name="test")
+    model = ir.to_proto(ir.Model(graph, ir_version=8))
+    results = (
+        run_in_openvino(model, feed) if runtime == "OpenVINO" else stock(model).run(None, feed)
+    )
+    np.testing.assert_array_equal(results, [feed["a"] // divisors, feed["a"] // 3])

@@ -146,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
     command("lower", "model", "out").add_argument(
         "--keep-nodes",
         action="store_true",
-        help="keep our nodes, and embed their bodies as local functions (for onnxruntime 1.27+)",
+        help="keep our nodes, and embed their bodies as local functions",
     )
     command("ops").add_argument("name", nargs="?", metavar="NAME")
     demo = command("demo")

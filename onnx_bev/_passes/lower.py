@@ -14,6 +14,7 @@ from onnx_bev._passes.convert import finish
 from onnx_bev._passes.files.loading import Loaded, load
 from onnx_bev._passes.files.reading import Source
 from onnx_bev._passes.graph.editing import prune, replace, trace_for
+from onnx_bev._passes.graph.kept_nodes import attach_body
 from onnx_bev._passes.graph.values import dtype_of, label
 from onnx_bev._passes.resolving.resolve import resolve
 from onnx_bev._passes.resolving.sites import Site
@@ -22,7 +23,7 @@ from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version
 from onnx_bev._tracing import Term, Trace
 
 _LEAST_OPSET = 18
-_FIRST_IR_WITH_OVERLOADS = 10
+_FIRST_IR_WITH_FUNCTIONS = 8
 
 
 def _trace(
@@ -60,10 +61,10 @@ def _expand(site: Site, constants: Mapping[str, Array], opset: int) -> None:
     prune(value for node in g.tape.nodes if node.op_type == "Cast" for value in node.outputs)
 
 
-def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], overload: str) -> None:
+def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], number: int) -> None:
     """Give the node a function of its own, with its attributes and constant ranks built in."""
     opset = model.opset_imports[""]
-    g = Trace(f"{site.op.function_name}_{overload}", opset)
+    g = Trace(f"{site.op.function_name}_{number}", opset)
     formals = {spec.name: ir.Value(name=spec.name) for spec in site.op.inputs}
     for name, value in site.inputs.items():
         formals[name].type = value.type
@@ -72,10 +73,7 @@ def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], overload
     outputs = [(g.term([0.0]) if result is None else result).value for result in results]
 
     body = ir.Graph(list(formals.values()), outputs, nodes=g.tape.nodes, opset_imports={"": opset})
-    attributes = [ir.Attr(name, item.type, None) for name, item in site.node.attributes.items()]
-    function = ir.Function(DOMAIN, site.op.name, overload, graph=body, attributes=attributes)
-    model.functions[function.identifier()] = function
-    site.node.overload = overload
+    attach_body(model, site.node, body)
 
 
 def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
@@ -86,9 +84,9 @@ def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
     sites = resolved.sites
     constants = [site.constant_inputs(resolved.constants) for site in sites]
     if keep_nodes and sites:
-        raise_ir_version(model, _FIRST_IR_WITH_OVERLOADS)
+        raise_ir_version(model, _FIRST_IR_WITH_FUNCTIONS)
         for number, site in enumerate(sites):
-            _embed(model, site, constants[number], str(number))
+            _embed(model, site, constants[number], number)
     else:
         for site, arrays in zip(sites, constants, strict=True):
             _expand(site, arrays, model.opset_imports[""])
@@ -107,8 +105,7 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
     Args:
         model: A path, bytes or a ModelProto.
         keep_nodes: Keep our nodes, and add their bodies as model-local functions. Other runtimes
-            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels. Plain
-            onnxruntime must be 1.27 or later: older ones run one body for all nodes of an operator.
+            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels.
 
     Returns:
         A lowered copy, with any external data read in.

@@ -10,10 +10,10 @@ import onnx
 from onnxruntime import SessionOptions
 
 from onnx_bev._errors import ModelError
-from onnx_bev._opdef import DOMAIN
 from onnx_bev._passes.files.loading import collector_paused, from_proto, serialize
 from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
+from onnx_bev._passes.graph.kept_nodes import is_our_domain
 from onnx_bev._passes.resolving.unknown import (
     NodeKind,
     extension_knows,
@@ -64,7 +64,8 @@ def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
     """The kinds of the nodes that are neither standard nor calls of the user's own functions."""
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     names = {(node.domain, node.op_type) for node in proto_nodes(proto)}
-    names -= {(item.domain, item.name) for item in proto.functions if item.domain != DOMAIN}
+    functions = {(item.domain, item.name) for item in proto.functions}
+    names -= {(domain, name) for domain, name in functions if not is_our_domain(str(domain))}
     return {
         NodeKind("" if domain == "ai.onnx" else domain, op_type, opsets.get(domain, 1))
         for domain, op_type in names
@@ -75,7 +76,7 @@ def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
 
 
 def _is_ours_or_foreign(kind: NodeKind) -> bool:
-    is_ours = kind.domain == DOMAIN or is_private(kind.domain)
+    is_ours = is_our_domain(kind.domain) or is_private(kind.domain)
     return is_ours or (kind.domain, kind.op_type) in CONVERTERS
 
 

@@ -24,6 +24,14 @@ _async_pool = Pool("onnx_bev-async")
 _CUSTOM_NODES = "Running a model with custom nodes"
 
 
+class _Kernels:
+    """Keeps a session's kernels alive, for as long as the session or any copy of it lives."""
+
+    def __init__(self) -> None:
+        self.handles: list[int] = []
+        weakref.finalize(self, bridge.release, self.handles).atexit = False
+
+
 class InferenceSession(onnxruntime.InferenceSession):
     """An `onnxruntime.InferenceSession` that also runs our nodes, and those that `convert` knows.
 
@@ -48,8 +56,8 @@ class InferenceSession(onnxruntime.InferenceSession):
         provider_options: Sequence[dict[Any, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        handles: list[int] = []
-        weakref.finalize(self, bridge.release, handles).atexit = False
+        self._bev_kernels = _Kernels()
+        handles = self._bev_kernels.handles
         opening = plan_opening(path_or_bytes, sess_options, handles)
         self._bev_needs = opening.needs
         if opening.needs.own_options:  # onnxruntime would not call our override
@@ -66,6 +74,13 @@ class InferenceSession(onnxruntime.InferenceSession):
         inputs = self.get_inputs()
         self._bev_required = [item.name for item in inputs if not item.type.startswith("optional")]
         lifecycle.sessions.add(self)
+
+    def __copy__(self) -> InferenceSession:
+        """A copy shares onnxruntime's native session, so a forked child must not free it either."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        lifecycle.sessions.add(twin)
+        return twin
 
     def _create_inference_session(self, *args: Any, **kwargs: Any) -> None:
         """onnxruntime calls this to open the session, and again when its providers change."""

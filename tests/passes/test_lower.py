@@ -20,6 +20,7 @@ from tests.support import (
     parse,
     python,
     reference,
+    run_in_openvino,
     stock,
 )
 
@@ -41,7 +42,7 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
 @cases()
 @pytest.mark.parametrize("form", ["dynamic", "constant integers"])
 def test_in_openvino(op, case, form):
-    openvino = pytest.importorskip("openvino")
+    pytest.importorskip("openvino")
     expected = reference(op, case)
     if not all(
         array.size and np.isfinite(array).all() for array in (*case.inputs.values(), *expected)
@@ -54,11 +55,7 @@ def test_in_openvino(op, case, form):
         pytest.skip("docs/deploying.md: OpenVINO cannot fold sizes that depend on constant data")
     model = model_of(op, case, dynamic=form == "dynamic", constants=constants)
     lowered = onnx_bev.lower(model)
-    core = openvino.Core()
-    compiled = core.compile_model(
-        core.read_model(lowered.SerializeToString()), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
-    )
-    assert_same(compiled(list(feeds(case, constants).values())).to_tuple(), expected)
+    assert_same(run_in_openvino(lowered, feeds(case, constants)), expected)
 
 
 @pytest.mark.parametrize("constant", [False, True])
@@ -93,6 +90,39 @@ def test_kept_nodes_use_our_kernels_and_can_be_lowered_again():
     again = onnx_bev.lower(kept)
     assert not again.functions
     assert_same(stock(again).run(None, feeds(case)), reference(op, case))
+
+
+TWO_RADII = """g (float[3, N] xyz, float[M, 3] centres, int32[1] n, int32[1] m) => (near, far) {
+    near = onnx_bev.StackBallQuery <max_radius = 0.2, sample_num = 4> (xyz, centres, n, m)
+    far = onnx_bev.StackBallQuery <max_radius = 0.6, sample_num = 4> (xyz, centres, n, m)
+}"""
+POINTS = np.random.default_rng(0).random((3, 200), "f4")
+BALLS = {"xyz": POINTS, "centres": POINTS.T[:50].copy(), "n": np.int32([200]), "m": np.int32([50])}
+
+
+def test_kept_nodes_of_one_operator_need_no_overloads():
+    """onnxruntime before 1.27 ignores that field."""
+    model = parse(TWO_RADII, domains=())
+    expected = onnx_bev.InferenceSession(model).run(None, BALLS)
+    kept = onnx_bev.lower(onnx_bev.lower(model, keep_nodes=True), keep_nodes=True)
+    assert len({(item.domain, item.name) for item in kept.functions}) == len(kept.functions) == 2
+    assert not any(item.overload for item in (*kept.functions, *kept.graph.node))
+    onnx.checker.check_model(kept, full_check=True)
+    onnx_bev.check_model(kept)
+    assert_same(stock(kept).run(None, BALLS), expected)
+    assert_same(stock(onnx_bev.lower(kept)).run(None, BALLS), expected)
+    plain = onnx_bev.convert(kept)
+    assert [node.domain for node in plain.graph.node] == ["onnx_bev"] * 2
+    assert plain.opset_import == model.opset_import
+    assert not plain.functions
+
+
+def test_a_later_kept_node_uses_the_kernel_without_the_first():
+    kept = onnx_bev.lower(parse(TWO_RADII), keep_nodes=True)
+    del kept.graph.node[0], kept.graph.output[0], kept.functions[0]
+    kept.opset_import.remove(helper.make_opsetid("onnx_bev", 1))
+    with pytest.raises(onnx_bev.InputError, match="adds up to 999"):
+        onnx_bev.InferenceSession(kept).run(None, BALLS | {"n": np.int32([999])})
 
 
 def old_model(opset):

@@ -1,5 +1,7 @@
 """The session as a stand-in for onnxruntime's. Whatever could kill the process is in test_safety.py."""
 
+import copy
+import pickle
 import queue
 
 import numpy as np
@@ -19,6 +21,7 @@ from tests.support import (
     model_of,
     options,
     parse,
+    python,
     reference,
 )
 
@@ -188,6 +191,37 @@ def test_a_model_in_a_text_format(tmp_path):
     onnx.save(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }"), tmp_path / "m.textproto")
     session = onnx_bev.InferenceSession(tmp_path / "m.textproto")
     assert session.run(None, {"x": np.ones(1, "f4")})[0].tolist() == [-1]
+
+
+def test_a_copy_outlives_its_original():
+    python("""
+        import copy, gc, os
+        import onnx_bev
+        from onnx_bev._runtime import bridge
+        from tests.support import assert_same, example, feeds, model_of, reference
+        op, case = example("BEVPoolV3", 2)
+        session = copy.copy(onnx_bev.InferenceSession(model_of(op, case)))
+        gc.collect()
+        session.set_providers(["CPUExecutionProvider"])
+        assert_same(session.run(None, feeds(case)), reference(op, case))
+        if os.fork() == 0:
+            del session  # its destructor would wait for the parent's threads
+            os._exit(0 if bridge._targets else 1)
+        assert os.wait()[1] == 0
+        del session
+        gc.collect()
+        assert not bridge._targets
+    """)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])
+def test_a_deep_copy_is_refused_as_in_onnxruntime(duplicate):
+    model = model_of(OP, CASE)
+    ours = onnx_bev.InferenceSession(model)
+    for session in (ours, onnxruntime.InferenceSession(onnx_bev.lower(model).SerializeToString())):
+        with pytest.raises(TypeError, match="pickle"):
+            duplicate(session)
+    assert_same(ours.run(None, FEED), EXPECTED)
 
 
 def test_onnxruntimes_own_errors_come_through():

@@ -74,7 +74,7 @@ def _blocks_of_runs(g: Trace, cells: Term) -> tuple[Term, Term]:
     previous = g.vector(-1, cells.cut(0, -1))
     run_starts = g.where_true(~cells.equals(previous))
     run_ends = g.vector(run_starts.cut(1), cells.size())
-    blocks_in_run = (run_ends - run_starts + (_BLOCK - 1)) / _BLOCK
+    blocks_in_run = (run_ends - run_starts + (_BLOCK - 1)) // _BLOCK
     run = g.segments(blocks_in_run, g.ReduceSum(blocks_in_run))
     first_block = g.CumSum(blocks_in_run, 0, exclusive=1)
     block_in_run = g.arange(run.size()) - first_block.take(run)

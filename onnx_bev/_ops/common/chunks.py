@@ -27,9 +27,9 @@ def over_chunks(
     """
     xyz, centers, point_counts, center_counts = inputs
     count = centers.size()
-    fitting = g.Div([_PAIRS], xyz.size(1) + columns)
+    fitting = g.vector(_PAIRS) // (xyz.size(1) + columns)
     chunk = g.Max(g.Min(fitting, count), [1])
-    steps = count / chunk + 1
+    steps = count // chunk + 1
 
     # The centres are padded to whole chunks, in an extra item that has no points. The points are
     # padded with some that never count, so that TopK always has enough to choose from.

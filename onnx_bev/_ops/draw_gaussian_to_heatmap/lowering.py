@@ -50,7 +50,7 @@ def build(
             bumps = profile(ys, boxes, height).new_axis(2) * profile(xs, boxes, width).new_axis(1)
             return [g.Max(plane, g.ReduceMax(bumps, [0], keepdims=0))]
 
-        chunks = (members.size() + (chunk - 1)) / chunk
+        chunks = (members.size() + (chunk - 1)) // chunk
         return g.loop(chunks, draw_chunk, [Carried(g.full([height, width], 0.0), np.float32, 2)])
 
     (planes,) = g.loop(num_classes, draw_class, stacked=[Stacked(np.float32, 2)])

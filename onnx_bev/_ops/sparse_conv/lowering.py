@@ -19,8 +19,8 @@ def build(g: Trace, features: Term, neighbors: Term, weight: Term, bias: Term | 
     rows = g.Concat(g.full([1, inputs], 0.0), features, axis=0)
     matrix = g.Transpose(g.Flatten(weight, axis=1))
 
-    chunk = g.Max(g.Min(g.Div([_GATHERED], window + 1), count), [1])
-    steps = count / chunk + 1
+    chunk = g.Max(g.Min(g.vector(_GATHERED) // (window + 1), count), [1])
+    steps = count // chunk + 1
     filler = g.full([steps * chunk - count, taps], np.int32(-1))
     table = g.Concat(neighbors, filler, axis=0) + np.int32(1)
 

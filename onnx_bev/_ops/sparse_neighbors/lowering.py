@@ -41,11 +41,11 @@ def _windows_on_axis(g: Trace, places: Term, geometry: Geometry, axis: int) -> t
     stride, dilation = geometry.strides[axis], geometry.dilations[axis]
     tap_to_corner = geometry.pads[axis] - np.arange(geometry.kernel[axis]) * dilation
     corners = places.new_axis(1) + tap_to_corner
-    on_grid = (corners >= 0) & (corners < geometry.output_shape[axis] * stride)
-    pairs = g.NonZero(on_grid & g.Mod(corners, stride).equals(0))
+    windows = corners // stride
+    on_grid = (windows >= 0) & (windows < geometry.output_shape[axis])
+    pairs = g.NonZero(on_grid & (windows * stride).equals(corners))
     rows, taps = pairs.take(0), pairs.take(1)
-    chosen = g.GatherElements(corners.reshape(-1), rows * geometry.kernel[axis] + taps)
-    return rows, chosen / stride
+    return rows, g.GatherElements(windows.reshape(-1), rows * geometry.kernel[axis] + taps)
 
 
 def _regular_sites(g: Trace, columns: Sequence[Term], geometry: Geometry) -> tuple[Term, Term]:
@@ -67,7 +67,7 @@ def _first_not_below(g: Trace, keys: Term, wanted: Term) -> Term:
     """Each answer lies among `span` keys from `low`, and every step halves that."""
 
     def halve(step: Term, low: Term, span: Term) -> list[Term]:
-        half = span / 2
+        half = span // 2
         is_below = g.GatherElements(keys, low + (half - 1)) < wanted
         rest = span - half
         return [rest > 1, low + is_below.to(np.int64) * half, rest]

@@ -9,8 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from onnx_bev._errors import ModelError
-from onnx_bev._opdef import DOMAIN
-from onnx_bev._passes.graph.values import all_nodes
+from onnx_bev._passes.graph.kept_nodes import drop_bodies
 
 MOST_NODES = 2_000_000
 """Functions that each call the next twice can make a small file stand for any number of nodes."""
@@ -18,9 +17,9 @@ MOST_NODES = 2_000_000
 
 def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
     """Inline every local function that holds a wanted node at any depth."""
+    drop_bodies(model)
     if not model.functions:
         return
-    _drop_our_functions(model)
     functions = _callees_first(model)
     _refuse_too_many_nodes(model, functions)
 
@@ -38,15 +37,6 @@ def inline(model: ir.Model, wanted: Callable[[ir.Node], bool]) -> None:
         raise ModelError(f"cannot inline the model's functions: {cause}") from None
     common.RemoveUnusedFunctionsPass()(model)
     common.NameFixPass()(model)
-
-
-def _drop_our_functions(model: ir.Model) -> None:
-    """`lower(keep_nodes=True)` gives our nodes bodies, for which the kernels stand here."""
-    for key in [key for key in model.functions if key[0] == DOMAIN]:
-        del model.functions[key]
-    for node in all_nodes(model):
-        if node.domain == DOMAIN:
-            node.overload = ""
 
 
 def _callees_first(model: ir.Model) -> list[ir.Function]:

@@ -1,16 +1,17 @@
-"""onnx's own shape inference, on an onnx-ir model."""
+"""onnx's own shape inference, on an onnx-ir model or on one node."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 
 import onnx
 import onnx_ir as ir
 
 from onnx_bev._opdef.schema import lenient_hooks
-from onnx_bev._passes.files.loading import without_weights
 from onnx_bev._passes.files.reading import subgraphs
 from onnx_bev._passes.graph.values import set_shape, shape_of
+from onnx_bev._passes.shapes.veiling import veiled
 
 _FAILURES = (
     onnx.shape_inference.InferenceError,
@@ -23,7 +24,7 @@ _FAILURES = (
 def _run(model: ir.Model, strict: bool) -> onnx.ModelProto:
     """onnx can also follow the values of shapes, but that takes memory without any bound."""
     with lenient_hooks():
-        return onnx.shape_inference.infer_shapes(without_weights(model), strict, strict)
+        return onnx.shape_inference.infer_shapes(veiled(model), strict, strict)
 
 
 def objections(model: ir.Model) -> list[str]:
@@ -50,6 +51,25 @@ def fill_in(model: ir.Model) -> None:
             if value is not None and not value.is_initializer():
                 with contextlib.suppress(ir.serde.SerdeError):  # onnx-ir has no map type
                     _take(value, found.type)
+
+
+def of_node(node: ir.Node, opsets: Mapping[str, int]) -> list[onnx.TypeProto]:
+    """What onnx finds for each output, right or wrong. It finds nothing for a broken node."""
+    inputs = {value.name or "": value for value in node.inputs if value is not None}
+    try:
+        schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
+        types = {name: ir.to_proto(value).type for name, value in inputs.items()}
+        data = {
+            name: ir.serde.serialize_tensor(value.const_value)
+            for name, value in inputs.items()
+            if value.const_value is not None
+        }
+        imports = [onnx.helper.make_opsetid(*entry) for entry in opsets.items()]
+        proto = ir.serde.serialize_node(node)
+        found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, imports)
+    except (*_FAILURES, onnx.defs.SchemaError, LookupError):
+        found = {}
+    return [found.get(value.name or "", onnx.TypeProto()) for value in node.outputs]
 
 
 def _take(value: ir.Value, found: onnx.TypeProto) -> None:

@@ -2,14 +2,14 @@
 
 Tools that edit a graph leave stale shapes behind, and an exporter can only guess what comes out of
 a custom node. So every declaration is set aside first. It then only fills the gaps that inference
-leaves, and a guessed shape does not even do that.
+leaves, and a guessed shape does not even do that. What a tool copied from a wrong rule of onnx's is
+a guess too.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-import onnx
 import onnx_ir as ir
 
 from onnx_bev._opdef import DOMAIN
@@ -17,6 +17,7 @@ from onnx_bev._opdef.shapes import Shape, known, may_match
 from onnx_bev._passes.graph.values import bodies, nodes_of, set_shape, shape_of
 from onnx_bev._passes.shapes import by_onnx
 from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
+from onnx_bev._passes.shapes.veiling import functions_may_mislead
 
 _DECLARED = "onnx_bev.declared"
 _GUESSED = "onnx_bev.guessed"
@@ -39,7 +40,11 @@ def set_aside(model: ir.Model, foreign_nodes: Iterable[ir.Node] = ()) -> None:
         value.meta[_DECLARED] = Description(value.type, shape_of(value))
         value.type = value.shape = None
 
-    pending = [value for node in foreign_nodes for value in node.outputs]
+    _mark_as_guessed([value for node in foreign_nodes for value in node.outputs], model)
+
+
+def _mark_as_guessed(pending: list[ir.Value], model: ir.Model) -> None:
+    """Disbelieve the declared shapes of these values, and of all that is computed from them."""
     owners = {body: node for node in nodes_of(model.graph) for body in bodies(node)}
     while pending:
         value = pending.pop()
@@ -102,21 +107,37 @@ class Sweep:
     """Infers the outputs of the nodes that it is given. They must come `in_order`."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._symbolic = SymbolicShapes(model.opset_imports)
-        # Only onnx sees through functions and loops, and knows every old operator.
-        if model.functions or any(map(self._needs_onnx, nodes_of(model.graph))):
+        self._model = model
+        self._symbolic = SymbolicShapes(model)
+        if functions_may_mislead(model):
+            _mark_as_guessed(_annotated_results_of_calls(model), model)
+        # Only onnx sees through functions and loops.
+        loops = (node for node in nodes_of(model.graph) if node.op_type != "If" and bodies(node))
+        if model.functions or next(loops, None) is not None:
             by_onnx.fill_in(model)
-
-    def _needs_onnx(self, node: ir.Node) -> bool:
-        is_standard = node.domain != DOMAIN and onnx.defs.has(node.op_type, node.domain)
-        return is_standard and node.op_type != "If" and self._symbolic.rule(node) is None
 
     def infer(self, node: ir.Node) -> None:
         results = _from_bodies(node) if bodies(node) else self._symbolic.infer(node)
         for value, found in zip(node.outputs, results, strict=True):
+            if _repeats_a_doubt(declared(value).shape, found):
+                _mark_as_guessed([value], self._model)
             value.type = value.type or found.type or declared(value).type
             inferred = refine(shape_of(value), found.shape)
             set_shape(value, refine(inferred, declared(value).shape))
+
+
+def _annotated_results_of_calls(model: ir.Model) -> list[ir.Value]:
+    calls = [node for node in nodes_of(model.graph) if node.op_identifier() in model.functions]
+    inner = [value for node in calls for value in node.outputs if not value.is_graph_output()]
+    return [value for value in inner if declared(value).shape is not None]
+
+
+def _repeats_a_doubt(claimed: Shape | None, found: Description) -> bool:
+    """Whether a declaration has the very numbers that onnx gives, and that we do not believe."""
+    if claimed is None or found.doubted is None:
+        return False
+    adds_numbers = found.shape is not None and refine(found.shape, found.doubted) != found.shape
+    return adds_numbers and may_match(claimed, found.doubted)
 
 
 def restore(model: ir.Model) -> None:

@@ -1,7 +1,8 @@
-"""Following shape arithmetic, one node at a time, with onnx-shape-inference.
+"""Inferring one node at a time, and following shape arithmetic with onnx-shape-inference.
 
 An export without constant folding computes the target of each Reshape from Shape, Gather and
-Concat nodes. onnx's inference loses even the rank there, while this library keeps the numbers.
+Concat nodes. onnx's inference loses even the rank there, while this library keeps the numbers. The
+other nodes go to onnx, with the library's symbols as the names of sizes. See `trust.py`.
 
 The library works on copies of the values. It writes its own symbols and constants into them, and
 it would read a size called `num-points` as a subtraction.
@@ -23,14 +24,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx_shape_inference import ShapeInferenceContext, registry
 
 from onnx_bev._opdef.shapes import Dim, Shape, known, product
-from onnx_bev._passes.files.weights import SMALL_BYTES, byte_size
-from onnx_bev._passes.graph.values import bodies, shape_of
-from onnx_bev._passes.shapes.caution import take_back_guesses
+from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.shapes import by_onnx, trust
+from onnx_bev._passes.shapes.kept_axes import kept_sizes
+from onnx_bev._passes.shapes.premises import small_tensor
 from onnx_bev._passes.standard.constants import stored_tensor
+from onnx_bev._passes.standard.opsets import can_be_fed
 
 # These keep the work for a node bounded, however large its tensors are.
 _LONGEST_VECTOR = 64
@@ -39,6 +43,8 @@ _LONGEST_EXPRESSION = 48
 _LARGEST_SIZE = 2**63 - 1
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+_DOUBTED = "onnx_bev.doubted"
+_Sizes = list[int | ir.SymbolicDim | None]
 
 
 class Description(NamedTuple):
@@ -46,6 +52,8 @@ class Description(NamedTuple):
 
     type: ir.TypeProtocol | None
     shape: Shape | None
+    doubted: Shape | None = None
+    """What onnx gives as the shape, where that is not believed."""
 
 
 class _BoundedContext(ShapeInferenceContext):
@@ -121,44 +129,69 @@ class _Symbols:
 class SymbolicShapes:
     """Call `infer` for the nodes in their order, and settle each one's outputs before the next."""
 
-    def __init__(self, opsets: Mapping[str, int]) -> None:
+    def __init__(self, model: ir.Model) -> None:
         registry.collect()
-        self._context = _BoundedContext(opsets)
+        self._model = model
+        self._context = _BoundedContext(model.opset_imports)
         self._copies: dict[ir.Value, ir.Value] = {}
         self._up_to_date: set[ir.Value] = set()
         self._symbols = _Symbols(self._context)
 
-    def rule(self, node: ir.Node) -> Any:
-        """The library's function for a node, or None. Subgraphs are left to the caller."""
-        if bodies(node):
-            return None
-        return registry.get(node.domain, node.op_type, self._context.get_opset_version(node.domain))
-
     def infer(self, node: ir.Node) -> list[Description]:
-        """What the library finds for each output. It finds nothing for a node that is broken."""
+        """What is sure of each output of a node without subgraphs. Nothing is, if it is broken."""
         if node.op_type == "Constant" and len(node.outputs) == 1:
             tensor = stored_tensor(node.outputs[0])
             if tensor is not None:
                 return [Description(ir.TensorType(tensor.dtype), tuple(tensor.shape.numpy()))]
-        context, rule = self._context, self.rule(node)
-        if rule is None:
-            return [Description(None, None)] * len(node.outputs)
         inputs = [None if value is None else self._as_input(value) for value in node.inputs]
         outputs = [ir.Value(name=value.name) for value in node.outputs]
         copy = ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs)
+        self._copies.update(zip(node.outputs, outputs, strict=True))
+        if trust.is_believed(trust.LIBRARY, copy):
+            self._ask_library(copy)
+        if not all(output.shape is not None for output in outputs):
+            self._ask_onnx(copy)
+        return [self._describe(output) for output in outputs]
+
+    def _ask_library(self, copy: ir.Node) -> None:
+        context = self._context
         context.symbols_left = _MOST_SYMBOLS_PER_NODE
         with contextlib.suppress(Exception):  # onnx's checker or the runtime reports the node
-            rule(context, copy)
-        context.symbols_left = _MOST_SYMBOLS_PER_NODE
-        with contextlib.suppress(ArithmeticError, IndexError):  # also only for a broken node
-            take_back_guesses(copy, context.new_symbolic_dim)
-        self._copies.update(zip(node.outputs, outputs, strict=True))
-        return [self._describe(output) for output in outputs]
+            rule = registry.get(copy.domain, copy.op_type, context.get_opset_version(copy.domain))
+            if rule is not None:
+                rule(context, copy)
+
+    def _ask_library_for_types(self, copy: ir.Node) -> None:
+        """It knows onnxruntime's own operators, and needs no input's type for a comparison's."""
+        spare = [ir.Value(name=value.name) for value in copy.outputs]
+        attributes = copy.attributes.values()
+        self._ask_library(
+            ir.Node(copy.domain, copy.op_type, copy.inputs, attributes, outputs=spare)
+        )
+        for output, other in zip(copy.outputs, spare, strict=True):
+            output.type = output.type or other.type
+
+    def _ask_onnx(self, copy: ir.Node) -> None:
+        is_believed, kept = trust.is_believed(trust.ONNX, copy), kept_sizes(copy)
+        inputs = [value for value in copy.inputs if value is not None]
+        symbols = {str(dim): dim for value in inputs for dim in value.shape or ()}
+        results = by_onnx.of_node(copy, self._model.opset_imports)
+        for output, found in zip(copy.outputs, results, strict=True):
+            with contextlib.suppress(ir.serde.SerdeError):  # onnx-ir has no map type
+                output.type = ir.serde.deserialize_type_proto_for_type(found) or output.type
+            dims = _sizes_in(found, symbols)
+            if dims is not None and not is_believed:
+                output.meta[_DOUBTED] = tuple(dim if isinstance(dim, int) else None for dim in dims)
+                dims = None
+            output.shape = _merged(dims, kept)
+        if any(output.type is None for output in copy.outputs):
+            self._ask_library_for_types(copy)
 
     def _describe(self, copy: ir.Value) -> Description:
         if copy.shape is None or not isinstance(copy.type, ir.TensorType):
             return Description(copy.type, None)
-        return Description(copy.type, tuple(map(self._symbols.from_library, copy.shape)))
+        shape = tuple(map(self._symbols.from_library, copy.shape))
+        return Description(copy.type, shape, copy.meta.get(_DOUBTED))
 
     def _as_input(self, value: ir.Value) -> ir.Value:
         """A value's copy, with whatever has become known about the value by other means."""
@@ -173,8 +206,23 @@ class SymbolicShapes:
             same_rank = copy.shape is not None and len(copy.shape) == len(shape)
             own = copy.shape if copy.shape is not None and same_rank else [None] * len(shape)
             copy.shape = ir.Shape(map(self._symbols.to_library, shape, own))
-        tensor = stored_tensor(value)
-        in_memory = tensor is not None and not isinstance(tensor, ir.ExternalTensor)
-        if tensor is not None and in_memory and byte_size(tensor) <= SMALL_BYTES:
+        if not can_be_fed(value, self._model) and (tensor := small_tensor(value)) is not None:
             copy.const_value = tensor
         return copy
+
+
+def _sizes_in(found: onnx.TypeProto, symbols: Mapping[str, int | ir.SymbolicDim]) -> _Sizes | None:
+    """The shape that onnx found, with the library's `symbols` for the names that it handed on."""
+    if not found.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param)
+        for dim in found.tensor_type.shape.dim
+    ]
+
+
+def _merged(first: _Sizes | None, second: _Sizes | None) -> ir.Shape | None:
+    if first is None or second is None or len(first) != len(second):
+        either = second if first is None else first
+        return None if either is None else ir.Shape(either)
+    return ir.Shape(other if dim is None else dim for dim, other in zip(first, second, strict=True))

@@ -55,6 +55,11 @@ def squatters_aside(model: ir.Model) -> Iterator[None]:
             imports.pop(_ASIDE, None)
 
 
+def can_be_fed(value: ir.Value, model: ir.Model) -> bool:
+    """Whether a run may give a value, in place of any initializer that it has."""
+    return value.is_graph_input() and model.ir_version >= _FIRST_IR_WITH_CONSTANTS
+
+
 def unlist_initializers(model: ir.Model) -> None:
     """Make constants of the initializers that are also listed as inputs."""
     inputs = model.graph.inputs
@@ -107,6 +112,8 @@ def _restore_details(old: ir.Graph, new: ir.Graph) -> None:
     for name, value in ir.convenience.create_value_mapping(new).items():
         before = old_values.get(name)
         if before is None:
+            if value.producer() is not None:
+                value.shape = None  # the converter inferred it, and may be wrong
             continue
         value.doc_string = before.doc_string
         value.type, value.shape = before.type, before.shape
