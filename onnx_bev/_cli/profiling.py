@@ -13,13 +13,17 @@ import onnxruntime
 
 from onnx_bev._opdef import DOMAIN, Array
 from onnx_bev._runtime import bridge
+from onnx_bev._runtime.empty_road.applying import reports
 from onnx_bev._runtime.session import InferenceSession
 
 _RUNS = 5
 
 
 def profile(model: Path, options: onnxruntime.SessionOptions, feed: Mapping[str, Array]) -> str:
-    """A table of the time that a run spends in each type of operator. It changes `options`."""
+    """A table of the time that a run spends in each type of operator. It changes `options`.
+
+    A line follows for each stack of layers that can skip the empty road.
+    """
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(folder, "profile"))
@@ -41,7 +45,7 @@ def profile(model: Path, options: onnxruntime.SessionOptions, feed: Mapping[str,
     for name, time in times.most_common():
         share = time / total
         lines.append(f"{name:36}{calls[name] // runs:7}{time / runs / 1000:11.3f}{share:8.1%}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *reports(session._bev_kernels.handles)])
 
 
 def _operator(event: dict[str, Any]) -> str:

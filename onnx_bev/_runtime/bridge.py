@@ -103,6 +103,10 @@ def add(target: Target) -> int:
     return handle
 
 
+def runner(handle: int) -> Runner:
+    return _targets[handle].run
+
+
 def release(handles: Sequence[int]) -> None:
     for handle in handles:
         del _targets[handle]
@@ -124,7 +128,8 @@ def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
     return tuple([output.wrap(array, target.label) for output, array in pairs])
 
 
-def _install(op: Operator) -> None:
+def install(op: Operator) -> None:
+    """Give an operator its bridge nodes. The registry does this for all that files may hold."""
     dtypes = [np.dtype(spec.types.widest) for spec in op.outputs]
     unknown = Target(lambda arrays: (), [Output(dtype, None, False) for dtype in dtypes], "", "")
 
@@ -153,4 +158,4 @@ def _install(op: Operator) -> None:
         node_kinds[op, count] = kind
 
 
-install_with(_install)
+install_with(install)

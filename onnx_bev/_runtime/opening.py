@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import onnx
 from onnxruntime import SessionOptions
 
 from onnx_bev._errors import ModelError
-from onnx_bev._passes.files.loading import collector_paused, from_proto, serialize
+from onnx_bev._passes.files.loading import Loaded, collector_paused, from_proto, serialize
 from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
 from onnx_bev._passes.graph.kept_nodes import is_our_domain
@@ -21,9 +22,11 @@ from onnx_bev._passes.resolving.unknown import (
     is_standard,
     knows,
 )
+from onnx_bev._runtime.empty_road.applying import has_canvas
+from onnx_bev._runtime.empty_road.canvases import may_have_canvas
 from onnx_bev._runtime.options import Needs, without_profiling
 from onnx_bev._runtime.private_model import make_private
-from onnx_bev._runtime.supplied_weights import settle_weights
+from onnx_bev._runtime.supplied_weights import constants_reader, settle_weights
 
 
 class Opening(NamedTuple):
@@ -34,7 +37,9 @@ class Opening(NamedTuple):
 
 
 @collector_paused()
-def plan_opening(source: Source, options: SessionOptions | None, handles: list[int]) -> Opening:
+def plan_opening(
+    source: Source, options: SessionOptions | None, handles: list[int], skips_road: bool
+) -> Opening:
     """A model that needs nothing of ours is passed on as it is. Any handles go into `handles`."""
     try:
         proto = read_proto(source)
@@ -48,12 +53,28 @@ def plan_opening(source: Source, options: SessionOptions | None, handles: list[i
     needs = _library_needs(kinds - ours, options)
     path = path_of(source)
     if not ours and not (path and is_text(path)):
+        if skips_road and may_have_canvas(proto):
+            with contextlib.suppress(ModelError):  # it is for onnxruntime to judge such a model
+                loaded = from_proto(proto, source)
+                if has_canvas(loaded.model):
+                    opening = _private_opening(loaded, options, handles, needs, skips_road)
+                    if handles:
+                        return opening
         model = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
         return Opening(model, needs)
+    return _private_opening(from_proto(proto, source), options, handles, needs, skips_road)
 
-    loaded = from_proto(proto, source)
+
+def _private_opening(
+    loaded: Loaded,
+    options: SessionOptions | None,
+    handles: list[int],
+    needs: Needs,
+    skips_road: bool,
+) -> Opening:
     folder = settle_weights(loaded, options)
-    kernels = make_private(loaded, options, handles)
+    read_constants = constants_reader(loaded, options, folder) if skips_road else None
+    kernels = make_private(loaded, options, handles, read_constants)
     needs = dataclasses.replace(
         needs, extension=needs.extension or bool(kernels), kernels=kernels, data_folder=folder
     )

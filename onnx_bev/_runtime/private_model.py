@@ -15,16 +15,23 @@ from onnx_bev._passes.resolving.resolve import Resolved, resolve
 from onnx_bev._passes.resolving.unknown import NodeKind, unrunnable_nodes
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._runtime import bridge
+from onnx_bev._runtime.empty_road import applying as empty_road
 from onnx_bev._runtime.rewrite import bind, rewrite
+from onnx_bev._runtime.supplied_weights import ReadConstants
 
 _CAST_OPSET = 6
 _CAST_LIKE_OPSET = 15
 
 
 def make_private(
-    loaded: Loaded, options: onnxruntime.SessionOptions | None, handles: list[int]
+    loaded: Loaded,
+    options: onnxruntime.SessionOptions | None,
+    handles: list[int],
+    read_constants: ReadConstants | None,
 ) -> frozenset[NodeKind]:
     """Convert the model, and replace our nodes. The bridge's handles are added to `handles`.
+
+    With `read_constants`, the layers after a scattered canvas are made to skip its empty road.
 
     Returns:
         The kinds of bridge node that the model now has.
@@ -36,14 +43,15 @@ def make_private(
     bound = [
         bind(model, site, resolved.constants, Context(threads, buffers)) for site in resolved.sites
     ]
+    stacks = empty_road.find(model, read_constants) if read_constants else []
     sweep.restore(model)
-    kinds = set()
+    kinds = {empty_road.replace(model, stack, threads, handles) for stack in stacks}
     for site, (target, fed) in zip(resolved.sites, bound, strict=True):
         handles.append(bridge.add(target))
         rewrite(model, site, target, fed, handles[-1])
         kinds.add(bridge.node_kinds[site.op, len(fed)])
     model.opset_imports.pop(DOMAIN, None)
-    if resolved.sites:
+    if kinds:
         NameFixPass()(model)
     return frozenset(kinds)
 

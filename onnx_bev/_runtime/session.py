@@ -18,6 +18,7 @@ from onnx_bev._passes.files.reading import Source, read_proto
 from onnx_bev._passes.resolving.unknown import is_about_unknown_node, unrunnable_nodes
 from onnx_bev._private_names import NameIsGone, private
 from onnx_bev._runtime import bridge, feeds, lifecycle, options, runs
+from onnx_bev._runtime.empty_road import applying as empty_road
 from onnx_bev._runtime.opening import plan_opening
 
 _async_pool = Pool("onnx_bev-async")
@@ -58,7 +59,8 @@ class InferenceSession(onnxruntime.InferenceSession):
     ) -> None:
         self._bev_kernels = _Kernels()
         handles = self._bev_kernels.handles
-        opening = plan_opening(path_or_bytes, sess_options, handles)
+        skips_road = empty_road.is_wanted(sess_options, providers)
+        opening = plan_opening(path_or_bytes, sess_options, handles, skips_road)
         self._bev_needs = opening.needs
         if opening.needs.own_options:  # onnxruntime would not call our override
             private("onnxruntime:InferenceSession._create_inference_session", _CUSTOM_NODES)
@@ -82,19 +84,21 @@ class InferenceSession(onnxruntime.InferenceSession):
         lifecycle.sessions.add(twin)
         return twin
 
-    def _create_inference_session(self, *args: Any, **kwargs: Any) -> None:
+    def _create_inference_session(self, providers: Any, *args: Any, **kwargs: Any) -> None:
         """onnxruntime calls this to open the session, and again when its providers change."""
         needs = self._bev_needs
         if not needs.own_options:
-            super()._create_inference_session(*args, **kwargs)
+            super()._create_inference_session(providers, *args, **kwargs)
             return
-        for name in ("_sess_options", "_sess_options_initial"):
+        for name in ("_sess_options", "_sess_options_initial", "_model_bytes"):
             if not hasattr(self, name):
                 raise NameIsGone(f"onnxruntime:InferenceSession.{name}", _CUSTOM_NODES)
+        if empty_road.has_stacks(needs.kernels) and not empty_road.is_cpu_only(providers):
+            self._model_bytes: bytes = empty_road.undone(self._model_bytes)
         given = self._sess_options_initial
         with options.prepared(given, needs) as prepared:
             self._sess_options = prepared
-            super()._create_inference_session(*args, **kwargs)
+            super()._create_inference_session(providers, *args, **kwargs)
         # `get_session_options` returns these, and they may be used for another model.
         self._sess_options = options.tuned(given, needs)
 

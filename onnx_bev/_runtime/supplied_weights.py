@@ -8,6 +8,7 @@ has onnxruntime read them, as the outputs of a small model that is opened with t
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,9 @@ from onnx_bev._runtime import options as session_options
 _INTEGER_TYPES = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _NUMPY_TYPES = {"FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGER_TYPES}
 """The types that onnxruntime can return as NumPy arrays."""
+
+ReadConstants = Callable[[set[ir.Value]], Constants]
+"""Gives a model's constants, with these initializers as onnxruntime would have them."""
 
 
 def settle_weights(loaded: Loaded, options: onnxruntime.SessionOptions | None) -> Path | None:
@@ -47,15 +51,28 @@ def settle_weights(loaded: Loaded, options: onnxruntime.SessionOptions | None) -
         for external in external_tensors(loaded.model):
             files.locate(external.tensor)
     try:
-        _fetch(loaded.model, options, folder)
+        _fetch(loaded.model, options, folder, _initializers_to_read(loaded.model))
     except ModelError:
         if files is None:
             raise
         for external in external_tensors(loaded.model):
             files.verify(external.tensor)  # for a clearer error
         folder = _follow_links(loaded.model, files)
-        _fetch(loaded.model, options, folder)
+        _fetch(loaded.model, options, folder, _initializers_to_read(loaded.model))
     return folder
+
+
+def constants_reader(
+    loaded: Loaded, options: onnxruntime.SessionOptions | None, folder: Path | None
+) -> ReadConstants:
+    """For a pass that finds out later what it reads. `folder` is what `settle_weights` returned."""
+
+    def read(initializers: set[ir.Value]) -> Constants:
+        if options is not None:
+            _fetch(loaded.model, options, folder, initializers)
+        return Constants(loaded.model, loaded.files)
+
+    return read
 
 
 def _follow_links(model: ir.Model, files: DataFiles) -> Path:
@@ -82,9 +99,21 @@ def _moved(
     )
 
 
-def _fetch(model: ir.Model, options: onnxruntime.SessionOptions, folder: Path | None) -> None:
-    """Replace the initializers that the passes read with what onnxruntime makes of them."""
-    wanted = _initializers_to_read(model)
+def _fetch(
+    model: ir.Model,
+    options: onnxruntime.SessionOptions,
+    folder: Path | None,
+    initializers: set[ir.Value],
+) -> None:
+    """Replace these initializers of the main graph with what onnxruntime makes of them."""
+    wanted = [
+        value
+        for value in model.graph.initializers.values()
+        if value in initializers
+        and not (value.is_graph_input() or value.is_graph_output())
+        and value.const_value is not None
+        and value.const_value.dtype.name in _NUMPY_TYPES
+    ]
     externals = external_tensors(model)
     if not wanted and not externals:
         return
@@ -100,19 +129,12 @@ def _fetch(model: ir.Model, options: onnxruntime.SessionOptions, folder: Path | 
         value.const_value = ir.tensor(array, name=value.name)
 
 
-def _initializers_to_read(model: ir.Model) -> list[ir.Value]:
-    """Those of the main graph that our nodes may take as constants, and small external ones."""
+def _initializers_to_read(model: ir.Model) -> set[ir.Value]:
+    """Those that our nodes may take as constants, and small external ones."""
     nodes = filter(is_ours_or_foreign, model.graph.all_nodes())
     found = Constants(model).initializers_behind(value for node in nodes for value in node.inputs)
     small = {item.initializer for item in external_tensors(model) if not item.may_stay_on_disk}
-    return [
-        value
-        for value in model.graph.initializers.values()
-        if (value in found or value in small)
-        and not (value.is_graph_input() or value.is_graph_output())
-        and value.const_value is not None
-        and value.const_value.dtype.name in _NUMPY_TYPES
-    ]
+    return found | {value for value in small if value is not None}
 
 
 def _read_with(

@@ -1,0 +1,84 @@
+"""When the pass applies, and its two halves: before and after the inferred shapes are dropped.
+
+The other modules import numba, which a model without a canvas does not need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import onnx_ir as ir
+from onnxruntime import GraphOptimizationLevel, SessionOptions
+
+from onnx_bev._compute.context import Context
+from onnx_bev._passes.resolving.unknown import NodeKind
+from onnx_bev._runtime import bridge
+from onnx_bev._runtime.empty_road.canvases import canvases
+from onnx_bev._runtime.empty_road.node import OUTPUTS, SPARSE_LAYERS
+from onnx_bev._runtime.supplied_weights import ReadConstants
+
+if TYPE_CHECKING:
+    from onnx_bev._runtime.empty_road.stacks import Stack
+
+_LEAST_OPSET = 11
+_ON_THE_CPU = ("CPUExecutionProvider", "AzureExecutionProvider")
+"""Azure's is in every list of the available ones, and runs no node itself."""
+
+
+def is_cpu_only(providers: Sequence[Any] | None) -> bool:
+    """Each is a name, or a name and its options. None at all means the CPU."""
+    listed = providers if isinstance(providers, Sequence) else ()
+    names = (item[0] if isinstance(item, tuple) and item else item for item in listed)
+    return all(name in _ON_THE_CPU for name in names)
+
+
+def is_wanted(options: SessionOptions | None, providers: Sequence[Any] | None) -> bool:
+    if options is not None:
+        if options.graph_optimization_level != GraphOptimizationLevel.ORT_ENABLE_ALL:
+            return False
+        # A file that onnxruntime saves could not be run with a bridge node in it.
+        if options.has_providers() or options.optimized_model_filepath:
+            return False
+    return is_cpu_only(providers)
+
+
+def has_canvas(model: ir.Model) -> bool:
+    return model.opset_imports.get("", 0) >= _LEAST_OPSET and any(canvases(model.graph))
+
+
+def find(model: ir.Model, read_constants: ReadConstants) -> list[Stack]:
+    """The stacks worth replacing, in a model that has its inferred shapes."""
+    if not has_canvas(model):
+        return []
+    from onnx_bev._runtime.empty_road.stacks import find_stacks
+
+    return list(find_stacks(model, read_constants))
+
+
+def replace(model: ir.Model, stack: Stack, threads: int, handles: list[int]) -> NodeKind:
+    """Put a bridge node in a stack's place, and add its handle to `handles`."""
+    from onnx_bev._runtime.empty_road.program import Program
+    from onnx_bev._runtime.empty_road.rewrite import rewrite
+
+    title = f"{len(stack.nodes)} nodes after {stack.canvas.name!r}"
+    steps = [result.step for result in stack.results]
+    program = Program(stack.entry, steps, Context(threads), title)
+    handles.append(bridge.add(bridge.Target(program, OUTPUTS, title, "")))
+    return rewrite(model, stack, handles[-1])
+
+
+def has_stacks(kinds: frozenset[NodeKind]) -> bool:
+    return any(bridge.operator_behind(kind.op_type) == SPARSE_LAYERS.name for kind in kinds)
+
+
+def undone(private_model: bytes) -> bytes:
+    from onnx_bev._runtime.empty_road.rewrite import with_dense_layers
+
+    return with_dense_layers(private_model)
+
+
+def reports(handles: Sequence[int]) -> list[str]:
+    """What the last run did with each stack of a session."""
+    runners = [bridge.runner(handle) for handle in handles]
+    return [runner.report for runner in runners if hasattr(runner, "report")]

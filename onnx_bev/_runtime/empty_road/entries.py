@@ -1,0 +1,224 @@
+"""The two ways in which a canvas's occupied cells get to the bridge node.
+
+onnxruntime-extensions copies every input, and a canvas has tens of megabytes. So the node gets
+either the operands of the scatter, which then need not run, or the cells that a scan finds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from onnx_bev._opdef import Array
+from onnx_bev._opdef.shapes import known
+from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._runtime.empty_road.layouts import Declined, Layout
+from onnx_bev._tracing import Term, Trace
+
+_FULLEST = 0.5
+"""With a greater share of its cells occupied, a canvas is not worth planning for."""
+_RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_LARGEST_CANVAS = 2**29
+
+
+def _too_full() -> Declined:
+    return Declined("the canvas is too full")
+
+
+def _layout_of(is_occupied: Array) -> Layout:
+    """A row for each occupied cell, in order."""
+    count = np.count_nonzero(is_occupied)
+    index = np.zeros(is_occupied.shape, np.int32)
+    index[is_occupied] = np.arange(1, 1 + count)
+    return Layout(index, 1 + int(count))
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Standard nodes pick out the cells that are not all zero. This serves for any canvas."""
+
+    cost = 60
+    """For each element of the canvas, in the unit of the steps' costs."""
+
+    def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
+        maps = g.term(canvas)
+        cell_count = maps.size(2) * maps.size(3)
+        flat = maps.reshape(maps.size(0), maps.size(1), cell_count)
+        is_occupied = ~_sum_of_sizes(flat, 1).equals(0.0)  # true of NaN too
+        frames_by_cell = _sum_of_sizes(is_occupied.to(np.float32), 0)
+        room = (maps.size(0) * cell_count).to(np.float32) * _FULLEST
+        is_too_full = _sum_of_sizes(frames_by_cell, 0) > room
+
+        cells = g.where_true(frames_by_cell > 0.0)
+        cells = cells.cut(0, g.Where(is_too_full, [0], cell_count))
+        return [g.Shape(maps), is_too_full.to(np.uint8), cells, flat.take(cells, axis=2)]
+
+    def occupied(self, arrays: Sequence[Array]) -> tuple[Layout, Array]:
+        """`features` is `[B, C, cells]`, for the cells that are occupied in any frame."""
+        shape, is_too_full, cells, features = arrays
+        if is_too_full[0]:
+            raise _too_full()
+        if len(shape) != 4 or not shape.all():
+            raise Declined("the canvas has an unexpected shape")
+        batch, channels, height, width = shape.tolist()
+        frames, picks = np.nonzero(features.any(axis=1))
+        is_occupied = np.zeros((batch, height * width), bool)
+        is_occupied[frames, cells[picks]] = True
+        layout = _layout_of(is_occupied.reshape(batch, height, width))
+        rows = np.zeros((layout.count, channels), np.float32)
+        rows[1:] = features[frames, :, picks]
+        return layout, rows
+
+
+def _sum_of_sizes(x: Term, axis: int) -> Term:
+    if x.trace.opset < 18:
+        return x.trace.ReduceL1(x, axes=[axis], keepdims=0)
+    return x.trace.ReduceL1(x, [axis], keepdims=0)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """The canvas is a ScatterND onto zeros, whose elements are then only moved about.
+
+    One step along an axis of those zeros is a fixed step through the canvas's cells, or else
+    through its channels. `dense()`, which makes `[1, D, H, W, C]` into `[1, C * D, H, W]`, has
+    the cell strides `(0, 0, W, 1, 0)` and the channel strides `(0, 1, 0, 0, D)`.
+    """
+
+    canvas_shape: tuple[int, ...]
+    sizes: tuple[int, ...]
+    cell_strides: Array
+    channel_strides: Array
+    cost = 0
+
+    def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
+        _, indices, updates = making_of(canvas)[-1].inputs
+        return [g.term(indices), g.term(updates)]
+
+    def occupied(self, arrays: Sequence[Array]) -> tuple[Layout, Array]:
+        indices, updates = arrays
+        places = self._checked(indices, updates)
+        depth = places.shape[1]
+        batch, channels, height, width = self.canvas_shape
+
+        cells = _offsets(places, self.cell_strides)
+        is_occupied = np.zeros(batch * height * width, bool)
+        is_occupied[cells] = True
+        layout = _layout_of(is_occupied.reshape(batch, height, width))
+        if layout.count - 1 > _FULLEST * is_occupied.size:
+            raise _too_full()
+
+        starts = _offsets(places, self.channel_strides)
+        starts += layout.index.reshape(-1)[cells] * np.int64(channels)
+        in_update = np.indices(self.sizes[depth:]).reshape(-1, math.prod(self.sizes[depth:])).T
+        targets = starts[:, None] + _offsets(in_update, self.channel_strides[depth:])
+        rows = np.zeros((layout.count, channels), np.float32)
+        rows.put(targets, updates)  # of repeated indices the last wins, as on one thread
+        return layout, rows
+
+    def _checked(self, indices: Array, updates: Array) -> Array:
+        """The indices as `[n, depth]`, none negative. ScatterND itself reports what is wrong."""
+        depth = indices.shape[-1] if indices.ndim else 0
+        expected = (*indices.shape[:-1], *self.sizes[depth:])
+        if not 0 < depth <= len(self.sizes) or updates.shape != expected:
+            raise Declined("the scatter's shapes do not fit")
+        if self.cell_strides[depth:].any():
+            raise Declined("an update covers several cells")
+        places = indices.reshape(-1, depth)
+        for column, size in zip(places.T, self.sizes, strict=False):
+            if column.min(initial=0) < -size or column.max(initial=0) >= size:
+                raise Declined("an index is off the canvas")
+        return places % self.sizes[:depth] if places.min(initial=0) < 0 else places
+
+
+def _offsets(places: Array, strides: Array) -> Array:
+    """`places @ strides`, which NumPy does slowly for integers."""
+    total = np.zeros(len(places), np.int64)
+    for column, stride in zip(places.T, strides, strict=False):
+        if stride:
+            total += column * stride
+    return total
+
+
+Entry = Scan | Scatter
+
+
+def making_of(canvas: ir.Value) -> list[ir.Node]:
+    """From the canvas backwards: the nodes that only move elements, and the one before them."""
+    nodes, value = [], canvas
+    while (node := value.producer()) is not None:
+        nodes.append(node)
+        is_lone_concat = node.op_type == "Concat" and len(node.inputs) == 1
+        moves = is_lone_concat or node.op_type in (*_RESHAPES, "Transpose")
+        if node.domain or not moves or not node.inputs or node.inputs[0] is None:
+            break
+        value = node.inputs[0]
+    return nodes
+
+
+def blank_of(canvas: ir.Value) -> ir.Value | None:
+    """What fills the canvas before a plain ScatterND, if one makes it. It may lack its full size."""
+    scatter = making_of(canvas)[-1]
+    reduction = scatter.attributes.get_string("reduction", "none")
+    if (scatter.domain, scatter.op_type, reduction) != ("", "ScatterND", "none"):
+        return None
+    if len(scatter.inputs) != 3 or None in scatter.inputs:
+        return None
+    blank: Any = scatter.inputs[0]
+    node = blank.producer()
+    return node.inputs[0] if node and node.op_type == "Expand" and node.inputs else blank
+
+
+def entry_for(canvas: ir.Value, constants: Constants) -> Entry:
+    blank = blank_of(canvas)
+    if blank is None or not _is_zero(blank, constants):
+        return Scan()
+    return _as_strides(making_of(canvas)) or Scan()
+
+
+def _is_zero(blank: ir.Value, constants: Constants) -> bool:
+    node = blank.producer()
+    if node is not None and node.op_type == "ConstantOfShape":
+        fill = node.attributes.get_tensor("value")
+        return fill is None or not fill.numpy().any()
+    array = constants.get(blank)
+    return array is not None and not array.any()
+
+
+def _as_strides(nodes: list[ir.Node]) -> Scatter | None:
+    """Undo the moves on an array of the canvas's shape, and see what strides NumPy gives it."""
+    shapes: list[Any] = [shape_of(node.outputs[0]) for node in nodes]
+    if not all(shape and known(*shape) for shape in shapes) or len(shapes[0]) != 4:
+        return None
+    if not 0 < math.prod(shapes[0]) <= _LARGEST_CANVAS:
+        return None
+    view = whole = np.empty(shapes[0], np.uint8)  # never written, so it takes no memory
+    for node, shape_before in zip(nodes, shapes[1:], strict=False):
+        if node.op_type == "Transpose":
+            order = node.attributes.get_ints("perm") or range(view.ndim)[::-1]
+            view = view.transpose(np.argsort(order))
+        view = view.reshape(shape_before)
+    if not np.may_share_memory(view, whole):  # no strides could describe it, so NumPy copied it
+        return None
+
+    _, channels, height, width = whole.shape
+    plane, frame = height * width, channels * height * width
+    cell_strides, channel_strides = np.zeros((2, view.ndim), np.int64)
+    for axis, (size, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
+        if size == 1:
+            continue
+        if plane % (size * stride) == 0:
+            cell_strides[axis] = stride
+        elif stride % plane == 0 and frame % (size * stride) == 0:
+            channel_strides[axis] = stride // plane
+        elif stride % frame == 0:
+            cell_strides[axis] = stride // channels
+        else:
+            return None
+    return Scatter(whole.shape, view.shape, cell_strides, channel_strides)

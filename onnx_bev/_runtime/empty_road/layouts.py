@@ -1,0 +1,223 @@
+"""Which cells of a map are equal. This follows from the occupied cells alone, before any product.
+
+A map `[B, C, H, W]` is held as rows `[count, C]` and a layout, which names each cell's row. Row 0
+is always zeros, so it serves for both empty cells and padding. In one dimension, with a window of 3:
+
+    input layout     0 0 0 0 1 2 0 0 0
+    output layout    1 1 1 2 3 4 5 1 1    from the windows 000, 001, 012, 120 and 200
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from onnx_bev._compute.jit import helper, kernel
+from onnx_bev._opdef import Array
+
+Pair = tuple[int, int]
+Pads = tuple[int, int, int, int]
+"""Top, left, bottom and right, as in ONNX."""
+
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+"""2^64 over that ratio. Multiplying by it spreads neighbouring numbers over the high bits."""
+
+
+class Declined(Exception):
+    """This run is left to the dense layers. The message says why."""
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    index: Array
+    """int32 `[B, H, W]`: the row of each cell."""
+    count: int
+    """The number of rows, with row 0."""
+
+
+class Placement(NamedTuple):
+    """A step's layout, and how its rows come from those of its inputs."""
+
+    layout: Layout
+    reads: Array | None = None
+    """`[n, taps]`: the input rows for each of the output's rows after row 0, or for each tile."""
+    writes: Array | None = None
+    """`[n, 4]`: the output rows of each tile, with 0 for a cell that it need not store."""
+
+
+class Geometry(Protocol):
+    """How a step's cells depend on those of its inputs. Equal ones give equal placements."""
+
+    @property
+    def growth(self) -> float:
+        """About how many cells the output has for each of the input's."""
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement: ...
+
+
+@helper
+def _are_equal(keys: Array, cell: int, other: int) -> bool:
+    differences = 0
+    for tap in range(len(keys)):
+        differences |= keys[tap, np.uint64(cell)] ^ keys[tap, np.uint64(other)]
+    return differences == 0
+
+
+@helper
+def _hash(keys: Array, cell: int) -> int:
+    mixed = np.uint64(0)
+    for tap in range(len(keys)):
+        mixed = (mixed + np.uint64(keys[tap, np.uint64(cell)])) * np.uint64(_GOLDEN_RATIO)
+    return np.int64(mixed >> np.uint64(32))  # type: ignore[return-value]
+
+
+@kernel
+def _number(keys: Array, slots: Array, index: Array, firsts: Array) -> int:
+    """Number the distinct columns of `keys` from 1, and note where each is first seen.
+
+    `slots` is an empty hash table of those numbers. Its size is a power of 2, with room to spare.
+    """
+    count, last_slot = 0, len(slots) - 1
+    for cell in range(len(index)):
+        if cell and _are_equal(keys, cell, cell - 1):  # the usual case, on open road
+            index[cell] = index[cell - 1]
+            continue
+        slot = _hash(keys, cell) & last_slot
+        while slots[slot] and not _are_equal(keys, cell, firsts[slots[slot] - 1]):
+            slot = (slot + 1) & last_slot
+        if not slots[slot]:
+            firsts[count] = cell
+            count += 1
+            slots[slot] = count
+        index[cell] = slots[slot]
+    return count
+
+
+def _distinct(planes: list[Array]) -> tuple[Placement, Array]:
+    """Give a row to each combination of rows in `planes`. Also returns each one's first cell."""
+    shape, cells = planes[0].shape, planes[0].size
+    keys = np.ascontiguousarray(np.stack(planes), np.int32).reshape(len(planes), cells)
+    slots = np.zeros(2 << cells.bit_length(), np.int32)
+    index, firsts = np.empty(cells, np.int32), np.empty(cells, np.int32)
+    count = _number(keys, slots, index, firsts)
+    reads = np.ascontiguousarray(keys.take(firsts[:count], axis=1).T)
+    return Placement(Layout(index.reshape(shape), 1 + count), reads), firsts[:count]
+
+
+def _padded(index: Array, pads: Pads) -> Array:
+    top, left, bottom, right = pads
+    batch, height, width = index.shape
+    result = np.zeros((batch, top + height + bottom, left + width + right), np.int32)
+    result[:, top : top + height, left : left + width] = index
+    return result
+
+
+@dataclass(frozen=True)
+class Join:
+    """Each cell depends on the same cell of every input."""
+
+    growth = 1
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        if len({layout.index.shape for layout in layouts}) > 1:
+            raise Declined("maps of different sizes meet")
+        return _distinct([layout.index for layout in layouts])[0]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each cell depends on a convolution's window."""
+
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    pads: Pads = (0, 0, 0, 0)
+
+    @property
+    def growth(self) -> float:
+        return 1 / math.prod(self.strides)
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        return _distinct(self.planes(layouts[0]))[0]
+
+    def planes(self, layout: Layout) -> list[Array]:
+        """For each tap, the row that it lies on at each output cell."""
+        padded = _padded(layout.index, self.pads)
+        along_y, along_x = self._taps(0, padded.shape[1]), self._taps(1, padded.shape[2])
+        return [padded[:, ys, xs] for ys in along_y for xs in along_x]
+
+    def _taps(self, axis: int, length: int) -> list[slice]:
+        offsets = [tap * self.dilations[axis] for tap in range(self.size[axis])]
+        room = length - offsets[-1]
+        if room < 1:
+            raise Declined("a map is smaller than its window")
+        return [slice(offset, offset + room, self.strides[axis]) for offset in offsets]
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A plain 3x3 window, computed in tiles of 2x2 cells that each read 4x4.
+
+    Only the tiles that hold the first cell of some row are listed.
+    """
+
+    pads: Pads
+    growth = 1
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        by_cell, firsts = _distinct(Window((3, 3), pads=self.pads).planes(layouts[0]))
+        layout = by_cell.layout
+        _, height, width = layout.index.shape
+        to_store = np.zeros_like(layout.index)
+        to_store.reshape(-1)[firsts] = np.arange(1, layout.count)
+
+        to_store = _padded(to_store, (0, 0, height % 2, width % 2))
+        corners = [to_store[:, y::2, x::2] for y in (0, 1) for x in (0, 1)]
+        needed = np.nonzero(corners[0] | corners[1] | corners[2] | corners[3])
+        writes = np.stack([corner[needed] for corner in corners], axis=1)
+
+        top, left, bottom, right = self.pads
+        padded = _padded(layouts[0].index, (top, left, bottom + 1, right + 1))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), axis=(1, 2))
+        reads = np.ascontiguousarray(windows[:, ::2, ::2][needed].reshape(-1, 16))
+        return Placement(layout, reads, writes)
+
+
+@dataclass(frozen=True)
+class Border:
+    """Zeros are put around the map. Its rows stay as they are."""
+
+    pads: Pads
+    growth = 1
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        return Placement(Layout(_padded(layouts[0].index, self.pads), layouts[0].count))
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Each cell becomes a block of copies. The rows stay as they are."""
+
+    block: Pair
+
+    @property
+    def growth(self) -> int:
+        return math.prod(self.block)
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        index = layouts[0].index.repeat(self.block[1], axis=2).repeat(self.block[0], axis=1)
+        return Placement(Layout(index, layouts[0].count))
+
+
+@dataclass(frozen=True)
+class Unfold(Repeat):
+    """Each cell becomes a block of n cells, and each row is cut into the n rows of that block."""
+
+    def place(self, layouts: tuple[Layout, ...]) -> Placement:
+        _, height, width = layouts[0].index.shape
+        part = np.tile(np.arange(self.growth, dtype=np.int32).reshape(self.block), (height, width))
+        whole = super().place(layouts).layout
+        return Placement(Layout(whole.index * self.growth + part, whole.count * self.growth))

@@ -1,0 +1,28 @@
+"""The bridge node for a stack. It exists only in a session's private model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_bev._opdef import F32, I32, I64, U8, Operator, TensorSpec
+from onnx_bev._runtime import bridge
+
+SPARSE_LAYERS = Operator(
+    "SparseLayers",
+    __package__,
+    "Runs the layers after a canvas, or declines to. `rewrite` describes the outputs.",
+    inputs=tuple(
+        TensorSpec(f"operand{slot}", F32, None, "As the entry has it.") for slot in range(4)
+    ),
+    outputs=(
+        TensorSpec("is_done", U8, (1,), "0 if the dense layers must run."),
+        TensorSpec("rows", F32, ("R",), "The results' rows."),
+        TensorSpec("index", I32, ("I",), "The results' layouts."),
+        TensorSpec("places", I64, ("K", 7), "Where each result lies in those two."),
+    ),
+)
+OUTPUTS = [
+    bridge.Output(np.dtype(spec.types.widest), None, False) for spec in SPARSE_LAYERS.outputs
+]
+
+bridge.install(SPARSE_LAYERS)
