@@ -61,7 +61,8 @@ def replace(model: ir.Model, stack: Stack, threads: int, handles: list[int]) -> 
     from onnx_bev._runtime.empty_road.program import Program
     from onnx_bev._runtime.empty_road.rewrite import rewrite
 
-    title = f"{len(stack.nodes)} nodes after {stack.canvas.name!r}"
+    count = sum(node.op_type.startswith("Conv") for node in stack.nodes)
+    title = f"{count} convolution{'s' * (count != 1)} after {stack.canvas.name!r}"
     steps = [result.step for result in stack.results]
     program = Program(stack.entry, steps, Context(threads), title)
     handles.append(bridge.add(bridge.Target(program, OUTPUTS, title, "")))

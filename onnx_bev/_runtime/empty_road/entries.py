@@ -91,6 +91,7 @@ class Scatter:
     the cell strides `(0, 0, W, 1, 0)` and the channel strides `(0, 1, 0, 0, D)`.
     """
 
+    node: ir.Node
     canvas_shape: tuple[int, ...]
     sizes: tuple[int, ...]
     cell_strides: Array
@@ -98,7 +99,7 @@ class Scatter:
     cost = 0
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
-        _, indices, updates = making_of(canvas)[-1].inputs
+        _, indices, updates = self.node.inputs
         return [g.term(indices), g.term(updates)]
 
     def occupied(self, arrays: Sequence[Array]) -> tuple[Layout, Array]:
@@ -163,7 +164,7 @@ def making_of(canvas: ir.Value) -> list[ir.Node]:
 
 
 def blank_of(canvas: ir.Value) -> ir.Value | None:
-    """What fills the canvas before a plain ScatterND, if one makes it. It may lack its full size."""
+    """What a plain ScatterND that makes the canvas starts from, before any Expand."""
     scatter = making_of(canvas)[-1]
     reduction = scatter.attributes.get_string("reduction", "none")
     if (scatter.domain, scatter.op_type, reduction) != ("", "ScatterND", "none"):
@@ -221,4 +222,4 @@ def _as_strides(nodes: list[ir.Node]) -> Scatter | None:
             cell_strides[axis] = stride // channels
         else:
             return None
-    return Scatter(whole.shape, view.shape, cell_strides, channel_strides)
+    return Scatter(nodes[-1], whole.shape, view.shape, cell_strides, channel_strides)

@@ -1,7 +1,7 @@
 """Which cells of a map are equal. This follows from the occupied cells alone, before any product.
 
 A map `[B, C, H, W]` is held as rows `[count, C]` and a layout, which names each cell's row. Row 0
-is always zeros, so it serves for both empty cells and padding. In one dimension, with a window of 3:
+is always zeros, so it serves for both empty cells and padding. Along one axis, with a window of 3:
 
     input layout     0 0 0 0 1 2 0 0 0
     output layout    1 1 1 2 3 4 5 1 1    from the windows 000, 001, 012, 120 and 200

@@ -11,9 +11,7 @@ SPARSE_LAYERS = Operator(
     "SparseLayers",
     __package__,
     "Runs the layers after a canvas, or declines to. `rewrite` describes the outputs.",
-    inputs=tuple(
-        TensorSpec(f"operand{slot}", F32, None, "As the entry has it.") for slot in range(4)
-    ),
+    inputs=(TensorSpec("operand", F32, None, "One of the entry's, of any type."),) * 4,
     outputs=(
         TensorSpec("is_done", U8, (1,), "0 if the dense layers must run."),
         TensorSpec("rows", F32, ("R",), "The results' rows."),
@@ -22,7 +20,8 @@ SPARSE_LAYERS = Operator(
     ),
 )
 OUTPUTS = [
-    bridge.Output(np.dtype(spec.types.widest), None, False) for spec in SPARSE_LAYERS.outputs
+    bridge.Output(np.dtype(spec.types.widest), declared=None, is_direct=False)
+    for spec in SPARSE_LAYERS.outputs
 ]
 
 bridge.install(SPARSE_LAYERS)

@@ -28,7 +28,7 @@ _MOST_CELLS = 2**30
 
 
 def in_order(results: Sequence[Step]) -> list[Step]:
-    """The steps that `results` need. Each branch is finished first, so few maps are held at once."""
+    """The steps that `results` need. One branch at a time, so that few maps are held at once."""
     done: dict[Step, None] = {}
     pending = list(reversed(results))
     while pending:

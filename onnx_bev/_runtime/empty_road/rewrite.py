@@ -18,11 +18,10 @@ from onnx_ir.passes.common import NameFixPass
 
 from onnx_bev._passes.files.loading import deserialize, serialize
 from onnx_bev._passes.graph.editing import prune
-from onnx_bev._passes.graph.values import set_shape
+from onnx_bev._passes.graph.values import bodies, set_shape
 from onnx_bev._passes.resolving.unknown import NodeKind
 from onnx_bev._passes.standard.constants import stored_tensor
 from onnx_bev._runtime import bridge
-from onnx_bev._runtime.empty_road.entries import making_of
 from onnx_bev._runtime.empty_road.node import OUTPUTS, SPARSE_LAYERS
 from onnx_bev._runtime.empty_road.stacks import Result, Stack
 from onnx_bev._tracing import Term, Trace, data_type
@@ -81,7 +80,7 @@ def _gathering(g: Trace, results: Sequence[Result], raw: Sequence[Term]) -> ir.G
 
 
 def _dense_layers(graph: ir.Graph, stack: Stack, name: str) -> ir.Graph:
-    """Move the stack's nodes into a graph of their own, with what only they need of the canvas.
+    """Move the stack's nodes into a graph of their own, with whatever only they need.
 
     They get copies of their constants, since onnxruntime optimises a Conv only if its weights
     belong to the same graph.
@@ -96,14 +95,20 @@ def _dense_layers(graph: ir.Graph, stack: Stack, name: str) -> ir.Graph:
                 node.replace_input_with(slot, copies[source])
     prune(copies)
 
-    nodes = list(stack.nodes)
-    for node in making_of(stack.canvas):
-        is_private = not node.domain and len(node.outputs) == 1
-        if is_private and not node.outputs[0].is_graph_output():
-            if all(reader in nodes for reader in node.successors()):
-                nodes.insert(0, node)
+    nodes = _with_what_only_they_need(graph, stack.nodes)
     graph.remove(nodes)
     return _branch([result.value for result in stack.results], nodes, list(copies.values()), name)
+
+
+def _with_what_only_they_need(graph: ir.Graph, nodes: Sequence[ir.Node]) -> list[ir.Node]:
+    """That is the whole making of the canvas, if the bridge node takes the scatter's operands."""
+    moved = set(nodes)
+    for node in reversed(graph):
+        is_plain = not node.domain and not bodies(node)
+        is_final = any(value.is_graph_output() for value in node.outputs)
+        if is_plain and not is_final and node.successors() and moved.issuperset(node.successors()):
+            moved.add(node)
+    return [node for node in graph if node in moved]
 
 
 def _branch(
@@ -138,8 +143,10 @@ def _undo(graph: ir.Graph, bridge_node: ir.Node) -> None:
         graph.register_initializer(value)
     ir.convenience.replace_nodes_and_values(graph, choice, [choice], nodes, choice.outputs, results)
 
-    operands = bridge_node.inputs
-    for slot in range(len(operands)):
-        bridge_node.replace_input_with(slot, None)
-    graph.remove([cast, squeeze, bridge_node])
+    added = [cast, squeeze, bridge_node]
+    operands = [value for node in added for value in node.inputs]
+    for node in added:
+        for slot in range(len(node.inputs)):
+            node.replace_input_with(slot, None)
+    graph.remove(added)
     prune(operands)

@@ -6,11 +6,13 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape, known
 from onnx_bev._passes.files.weights import byte_size
+from onnx_bev._passes.graph.editing import replace
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime.empty_road import entries
@@ -19,6 +21,7 @@ from onnx_bev._runtime.empty_road.layers import CONVOLUTIONS, OP_TYPES, Layers, 
 from onnx_bev._runtime.empty_road.program import may_pay
 from onnx_bev._runtime.empty_road.steps import Step
 from onnx_bev._runtime.supplied_weights import ReadConstants
+from onnx_bev._tracing import Trace
 
 _MOST_BYTES = 2**28
 """Of a stack's weights. They are held twice, and may end up in a message of at most 2 GB."""
@@ -58,10 +61,8 @@ def find_stacks(model: ir.Model, read_constants: ReadConstants) -> Iterator[Stac
             continue
         inputs = [entries.blank_of(canvas), *(value for node in nodes for value in node.inputs)]
         weights = Constants(model).initializers_behind(inputs)
-        if (
-            sum(byte_size(value.const_value) for value in weights if value.const_value)
-            > _MOST_BYTES
-        ):
+        tensors = [value.const_value for value in weights if value.const_value is not None]
+        if sum(map(byte_size, tensors)) > _MOST_BYTES:
             continue
         stack = _read(canvas, conv, nodes, read_constants(weights))
         if stack is not None:
@@ -98,6 +99,8 @@ def _read(
                 covered.update(layers.read(node))
     nodes = _around_convolutions([node for node in candidates if node in covered])
 
+    for node in (*entries.making_of(canvas), *nodes):
+        _fold_shapes(node.outputs[0])
     transposes = [reader for node in nodes for reader in _to_channels_last(node)]
     members = {*nodes, *transposes}
     results = [
@@ -123,6 +126,20 @@ def _around_convolutions(nodes: list[ir.Node]) -> list[ir.Node]:
         if not kept.isdisjoint(node.successors()):
             kept.add(node)
     return [node for node in nodes if node in kept]
+
+
+def _fold_shapes(value: ir.Value) -> None:
+    """Give Shape nodes their known results, so that a map need not be made just to be measured."""
+    sizes, readers = shape_of(value), value.consumers()
+    measurers = [reader for reader in readers if (reader.domain, reader.op_type) == ("", "Shape")]
+    if sizes is None or not known(*sizes):
+        return
+    if len(measurers) == len(readers):  # `replace` would then prune nodes of the stack
+        return
+    for node in measurers:
+        axes = slice(node.attributes.get_int("start"), node.attributes.get_int("end"))
+        g = Trace(f"{node.outputs[0].name}/known")
+        replace(node, g, [g.term(np.array(sizes[axes], np.int64))])
 
 
 def _to_channels_last(node: ir.Node) -> Iterator[ir.Node]:

@@ -22,7 +22,7 @@ from onnx_bev._compute.simd import LANES, load, store
 from onnx_bev._opdef import Array
 from onnx_bev._runtime.empty_road.products import BLOCK, WIDTH, finish, in_panels, multiply
 
-_WEIGHT_MIX = np.float32([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_WEIGHT_MIX = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _PLANE = BLOCK + 1
 """The rows of scratch for each of the 16 products. The spare one staggers them in the cache."""
 

@@ -1,0 +1,171 @@
+"""Random stacks of layers give what stock onnxruntime gives, by the fast path."""
+
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import onnx_bev
+from onnx_bev._compute import context
+from tests.ops.support import WILD, seeded
+from tests.runtime.empty_road.support import SKIPPED, Network, at_any_cost, backbone, outcome
+from tests.support import options
+
+SPELLINGS = ["channels last", "heights", "by element", "fed sizes", "onto ones"]
+ACTIVATIONS = [
+    ("Relu", {}),
+    ("LeakyRelu", {}),
+    ("LeakyRelu", {"alpha": 0.3}),
+    ("Elu", {"alpha": 0.5}),
+    ("Sigmoid", {}),
+    ("HardSigmoid", {"alpha": 0.3}),
+    ("Tanh", {}),
+    ("Identity", {}),
+]
+channel_counts = st.sampled_from([1, 3, 16, 21, 32])
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+class Map(NamedTuple):
+    name: str
+    channels: int
+    size: tuple
+
+
+def plain_conv(draw, net, x, channels=None):
+    channels = channels or draw(channel_counts)
+    name = net.conv(x.name, x.channels, channels, bias=draw(st.booleans()), pads=[1] * 4)
+    return Map(name, channels, x.size)
+
+
+def any_conv(draw, net, x):
+    size, strides, dilations = draw(pairs(1, 3)), draw(pairs(1, 3)), draw(pairs(1, 2))
+    if draw(st.booleans()):
+        size, strides, dilations = (3, 3), (1, 1), (1, 1)
+    reach = (np.array(size) - 1) * dilations + 1
+    before = np.array(draw(pairs(0, 2)))
+    after = np.maximum(draw(pairs(0, 2)), reach - before - x.size)
+    channels, pads = draw(channel_counts), [*before.tolist(), *after.tolist()]
+    name = net.conv(
+        x.name, x.channels, channels, size, pads=pads, strides=strides, dilations=dilations
+    )
+    return Map(name, channels, tuple(((before + x.size + after - reach) // strides + 1).tolist()))
+
+
+def upsampled(draw, net, x):
+    block, channels = draw(pairs(1, 3)), x.channels
+    if max(x.size) > 30:
+        return x
+    if draw(st.booleans()):
+        channels = draw(channel_counts)
+        name = net.conv(x.name, x.channels, channels, block, op_type="ConvTranspose", strides=block)
+    else:
+        as_pytorch = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        attrs = draw(st.sampled_from([{}, as_pytorch, {"nearest_mode": "round_prefer_ceil"}]))
+        name = net.op("Resize", x.name, np.float32([]), np.float32([1, 1, *block]), **attrs)
+    return Map(name, channels, (x.size[0] * block[0], x.size[1] * block[1]))
+
+
+def padded(draw, net, x):
+    (top, left), (bottom, right) = draw(pairs(0, 2)), draw(pairs(0, 2))
+    name = net.op("Pad", x.name, [0, 0, top, left, 0, 0, bottom, right])
+    return Map(name, x.channels, (top + x.size[0] + bottom, left + x.size[1] + right))
+
+
+def activated(draw, net, x):
+    op_type, attrs = draw(st.sampled_from(ACTIVATIONS + [("HardSwish", {})] * (net.opset >= 14)))
+    return x._replace(name=net.op(op_type, x.name, **attrs))
+
+
+def clipped(draw, net, x):
+    limits = draw(st.sampled_from([[np.float32(0)], ["", np.float32(1)], np.float32([-1, 0.5])]))
+    return x._replace(name=net.op("Clip", x.name, *limits))
+
+
+def scaled(draw, net, x):
+    if draw(st.booleans()):
+        return x._replace(name=net.batch_norm(x.name, x.channels))
+    shape = draw(st.sampled_from([(), (x.channels, 1, 1), (1, x.channels, 1, 1)]))
+    operands = draw(st.permutations([x.name, net.random(*shape)]))
+    return x._replace(name=net.op(draw(st.sampled_from(["Add", "Sub", "Mul"])), *operands))
+
+
+def residual(draw, net, x):
+    branch = activated(draw, net, plain_conv(draw, net, x, draw(st.sampled_from([1, x.channels]))))
+    operands = draw(st.permutations([x.name, branch.name]))
+    return x._replace(name=net.op(draw(st.sampled_from(["Add", "Sub", "Mul"])), *operands))
+
+
+def concatenated(draw, net, x):
+    parts = draw(st.permutations([x, plain_conv(draw, net, x)]))
+    name = net.op("Concat", *(part.name for part in parts), axis=draw(st.sampled_from([1, -3])))
+    return Map(name, sum(part.channels for part in parts), x.size)
+
+
+LAYERS = [any_conv, any_conv, upsampled, padded, activated, clipped, scaled, residual, concatenated]
+
+
+@st.composite
+def networks(draw):
+    """A Network and its model, which has some inner maps among its outputs too."""
+    batch, channels, size = (
+        draw(st.integers(1, 3)),
+        draw(st.sampled_from([2, 16])),
+        draw(pairs(1, 14)),
+    )
+    opset, seed = draw(st.sampled_from([11, 13, 18, 20])), draw(st.integers(0, 99))
+    net = Network((batch, channels, *size), opset, seed)
+    x = Map(net.canvas(draw(st.sampled_from(SPELLINGS))), channels, size)
+    maps = [x, any_conv(draw, net, padded(draw, net, x) if draw(st.booleans()) else x)]
+    for layer in draw(st.lists(st.sampled_from(LAYERS), min_size=1, max_size=7)):
+        maps.append(layer(draw, net, maps[-1]))
+    outputs = {maps[-1].name, *(x.name for x in draw(st.lists(st.sampled_from(maps), max_size=2)))}
+    if draw(st.booleans()):
+        outputs.add(net.op("Transpose", maps[-1].name, perm=[0, 2, 3, 1]))
+    return net, net.model(*sorted(outputs))
+
+
+@settings(seeded, max_examples=120)
+@given(networks())
+def test_any_stack_from_an_empty_canvas_to_a_full_one(network):
+    net, model = network
+    with at_any_cost():
+        session = onnx_bev.InferenceSession(model, options(1))
+        for count in (0, 1, 5, 10_000):
+            assert SKIPPED in outcome(model, net.feed(count), session)
+
+
+@settings(seeded, max_examples=30)
+@given(networks(), st.sampled_from([*WILD, 1e20]))
+def test_any_stack_with_a_wild_value(network, value):
+    net, model = network
+    feed = net.feed(4)
+    feed["features"][0, 0] = value
+    with at_any_cost():
+        report = outcome(model, feed)
+    assert np.isfinite(value) or "infinite or NaN" in report
+
+
+@pytest.mark.parametrize("size", [(3, 3), (1, 1)])
+def test_an_overflow_that_a_relu_would_hide_is_left_to_onnxruntime(size):
+    net = Network((1, 16, 6, 6))
+    huge = net.op("Conv", net.canvas(), np.full((16, 16, *size), -1e30, "f4"))
+    feed = net.feed(3)
+    feed["features"][:] = 1e20
+    with at_any_cost():
+        assert "infinite or NaN" in outcome(net.model(net.op("Relu", huge)), feed)
+
+
+def test_threads_change_no_bit():
+    net, model = backbone()
+    feed, results = net.feed(60), []
+    with mock.patch.object(context, "_WAKE_NS", 1):
+        for threads in (1, 3):
+            results.append(onnx_bev.InferenceSession(model, options(threads)).run(None, feed))
+    assert all(map(np.array_equal, *results))
