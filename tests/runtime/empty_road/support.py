@@ -112,7 +112,7 @@ def at_any_cost():
 
 
 def reports(session):
-    return applying.reports(session._bev_handles)
+    return applying.reports(session._bev_kernels.handles)
 
 
 def outcome(model, feed, session=None):
