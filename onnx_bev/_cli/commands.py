@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +38,18 @@ def check(
             say(line)
         raise_problems(problems)
     say(f"{model}: valid, with {len(sites)} onnx_bev node{'s' * (len(sites) != 1)}")
+
+
+def export(**arguments: Any) -> None:
+    """Turn a lidar detector of OpenPCDet or MMDetection3D into a file from points to boxes."""
+    if importlib.util.find_spec("torch") is None:
+        raise Error(
+            'exporting needs PyTorch: run pip install ".[openpcdet]" or ".[mmdet3d]" in '
+            "onnx_bev's folder, as docs/detectors.md says"
+        )
+    from onnx_bev._cli import exporting
+
+    exporting.export(**arguments)
 
 
 def run(**arguments: Any) -> None:

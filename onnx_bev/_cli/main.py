@@ -75,6 +75,17 @@ def _check_arguments(check: argparse.ArgumentParser) -> None:
     )
 
 
+def _export_arguments(export: argparse.ArgumentParser) -> None:
+    export.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="SWEEP",
+        help="a .bin, .pcd or .npy sweep to prove the file on, or a folder of them",
+    )
+    _sweep_arguments(export)
+    export.epilog = "An MMDetection3D config is Python, and is run. A checkpoint is only read."
+
+
 def _run_arguments(run: argparse.ArgumentParser) -> None:
     add = run.add_argument
     add(
@@ -134,6 +145,7 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(path, type=Path, metavar=path.upper())
         return sub
 
+    _export_arguments(command("export", "config", "checkpoint", "out"))
     _check_arguments(command("check", "model"))
     _run_arguments(command("run", "model"))
     command("convert", "model", "out").add_argument(

@@ -119,7 +119,7 @@ def count_steps(sweeps: int) -> int:
 def export_detector(
     detector: Detector, sweeps: Mapping[str, Array], path: Path, step: Callable[[str], object]
 ) -> Report:
-    """Write the file, if it agrees with upstream's unreplaced code. `step shows progress."""
+    """Write the file, if it agrees with upstream's unreplaced code. `step` shows progress."""
     arrays = list(sweeps.values())
     traceable = FlatModel(detector, [torch.empty(0)])
     reference = FlatModel(detector.unreplaced, [torch.empty(0)])
