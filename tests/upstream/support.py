@@ -14,6 +14,7 @@ needs_pcdet = pytest.mark.skipif(
     "PCDET" not in os.environ, reason="$PCDET names no checkout of OpenPCDet"
 )
 RANGE = [0, -10.24, -3, 20.48, 10.24, 1]
+_SCORE_LAYERS = r"conv_cls|\.(hm|heatmap|heatmap_head)\.\d$"
 
 
 def mm_config(folder, stock, changes=""):
@@ -45,39 +46,48 @@ def sweep(seed, columns):
     return np.hstack([xyz, np.random.default_rng(seed).random((len(xyz), columns - 3), "f4")])
 
 
+def _normalise(norm, inputs):
+    norm.running_var.fill_(inputs[0].square().mean() + 1e-6)
+
+
+def _outputs_by_channel(layer, inputs):
+    """`[channels, places]`, without the bias."""
+    layer.bias.zero_()
+    output = layer.forward(*inputs)
+    values = getattr(output, "features", output)
+    channel_axis = -1 if type(layer).__name__ == "Linear" else 1
+    return values.movedim(channel_axis, 0).flatten(1)
+
+
+def _scale_regression(layer, inputs):
+    layer.weight /= _outputs_by_channel(layer, inputs).abs().max() + 1e-6
+
+
+def _scale_scores(layer, inputs):
+    """The usual place, which is empty road, gets a score of 0.01, and the fortieth best 0.35."""
+    values = _outputs_by_channel(layer, inputs)
+    usual = values.median(1).values
+    gain = 4 / (values - usual[:, None]).flatten().topk(40).values[-1]
+    layer.weight *= gain
+    layer.bias.copy_(-4.6 - gain * usual)
+
+
 def give_weights(detector, points):
     """Keep each layer's values near 1, and let about forty places in each head pass as objects."""
     import torch
-
-    def normalise(norm, inputs):
-        norm.running_var.fill_(inputs[0].square().mean() + 1e-6)
-
-    def scale_head(layer, inputs, is_score):
-        layer.bias.zero_()
-        output = layer.forward(*inputs)
-        values = getattr(output, "features", output).flatten()
-        layer.weight *= 4 / values.topk(40).values[-1].abs() if is_score else 1 / values.abs().max()
-        layer.bias.fill_(-4.6 * is_score)
 
     torch.manual_seed(0)
     hooks = []
     for name, layer in detector.network.named_modules():
         if hasattr(layer, "running_var"):
-            hooks.append(layer.register_forward_pre_hook(normalise))
+            hooks.append(layer.register_forward_pre_hook(_normalise))
         elif getattr(layer, "weight", torch.ones(1)).dim() > 1:
             torch.nn.init.kaiming_normal_(layer.weight)
-            if (
-                "head" in name
-                and layer.bias is not None
-                and "shared" not in name
-                and "vote_" not in name
-            ):
-                is_score = bool(re.search(r"conv_cls|\.hm\.|heatmap", name) and detector.grid_range)
-                hooks.append(
-                    layer.register_forward_pre_hook(
-                        lambda *call, is_score=is_score: scale_head(*call, is_score)
-                    )
-                )
+            is_head = "head" in name and not re.search("shared|vote_", name)
+            if is_head and getattr(layer, "bias", None) is not None:
+                is_score = re.search(_SCORE_LAYERS, name) and detector.grid_range
+                scale = _scale_scores if is_score else _scale_regression
+                hooks.append(layer.register_forward_pre_hook(scale))
     detector(torch.from_numpy(points))
     for hook in hooks:
         hook.remove()

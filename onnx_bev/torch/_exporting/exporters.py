@@ -7,18 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._exporting import baking, mending
 from onnx_bev.torch._exporting.modes import with_tensors
+from onnx_bev.torch._exporting.touching_up import touch_up
 from onnx_bev.torch._exporting.views import Views
 from onnx_bev.torch._nodes import REGISTRY, translation_table
-
-_LARGEST_REPEATED_BYTES = 4096
 
 
 @dataclass
@@ -110,32 +107,4 @@ def with_tracing_exporter(job: Job, path: Path) -> None:
     # `torch.from_numpy` leaves this step in a trace, and no mode sees that call. It does nothing.
     torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
     torch.onnx.export(_Wrapped(job.model, mended), job.inputs, str(path), dynamo=False, **options)
-    _shrink_repeated_constants(path)
-
-
-def _shrink_repeated_constants(path: Path) -> None:
-    """The tracer stores `torch.zeros(64, 200000)` number by number. Store its shape instead."""
-    model = onnx.load(path, load_external_data=False)
-    nodes = []
-    for node in model.graph.node:
-        array = _repeated_constant(node)
-        if array is None:
-            nodes.append(node)
-            continue
-        (name,), make_node = node.output, onnx.helper.make_node
-        value = onnx.numpy_helper.from_array(array.reshape(-1)[:1])
-        shape = onnx.numpy_helper.from_array(np.array(array.shape, np.int64))
-        nodes.append(make_node("Constant", [], [f"{name}/shape"], value=shape))
-        nodes.append(make_node("ConstantOfShape", [f"{name}/shape"], [name], value=value))
-    if len(nodes) > len(model.graph.node):
-        del model.graph.node[:]
-        model.graph.node.extend(nodes)
-        path.write_bytes(model.SerializeToString())
-
-
-def _repeated_constant(node: onnx.NodeProto) -> Any:
-    """The array of a large Constant whose elements are all the same, or None."""
-    if node.op_type != "Constant" or len(node.attribute[0].t.raw_data) < _LARGEST_REPEATED_BYTES:
-        return None
-    array = onnx.numpy_helper.to_array(node.attribute[0].t)
-    return array if (array == array.flat[0]).all() else None
+    touch_up(path)

@@ -109,8 +109,14 @@ def _inverse(input: Tensor) -> Tensor:
 
 
 def _atan2(input: Tensor, other: Tensor) -> Tensor:
-    """The exporter divides one by the other, which gives NaN for the zeros that pad a voxel."""
-    return torch.atan2(input, other.masked_fill(other == 0, torch.finfo(other.dtype).tiny))
+    """The exporter's form gives NaN for the zeros that pad a voxel, and -pi for (0, -1)."""
+
+    def is_negative(x: Tensor) -> Tensor:
+        return (x < 0) | (1 / x < 0)  # also true of -0.0
+
+    angle = (input / other).masked_fill(input == 0, 0).atan()
+    turned = torch.where(is_negative(input), angle - torch.pi, angle + torch.pi)
+    return torch.where(is_negative(other), turned, angle)
 
 
 def _tensor(data: Any, *args: Any, **kwargs: Any) -> Tensor:

@@ -131,6 +131,8 @@ class Proof:
         found = rows.match_rows(
             results, example.expected, self._tolerance, self.least_allowance, shaken
         )
+        if found.is_too_tied:
+            raise Failure(f"on {example.name} {found.problem}. Are the weights untrained?")
         if found.problem:
             cause = self._is_random(example) or self._likely_cause(example)
             raise Failure(f"on {example.name} its outputs differ: {found.problem}. {cause}")

@@ -36,6 +36,8 @@ class Matching:
     """The rows that only one side has, and that rounding explains."""
     largest_error: float = 0.0
     problem: str = ""
+    is_too_tied: bool = False
+    """The problem is not the file's: so many rows tie that the others prove little."""
 
 
 def misfit(outputs: Sequence[Array]) -> str:
@@ -144,9 +146,11 @@ class _Comparison:
 
     def outcome(self) -> Matching:
         matched, problem = int(self._is_paired.sum()), self.problem()
-        if not problem and self._unpaired > _MOST_UNSETTLED_PER_MATCH * (matched + 1):
+        largest_error = float(self._errors.max(initial=0))
+        is_too_tied = not problem and self._unpaired > _MOST_UNSETTLED_PER_MATCH * (matched + 1)
+        if is_too_tied:
             problem = f"ties decide {self._unpaired} rows, and only {matched} could be compared"
-        return Matching(matched, self._unpaired, float(self._errors.max(initial=0)), problem)
+        return Matching(matched, self._unpaired, largest_error, problem, is_too_tied)
 
 
 def _text(row: Array) -> str:

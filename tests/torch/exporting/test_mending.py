@@ -37,6 +37,16 @@ def test_rows_padded_by_their_length_export_under_tracing(tmp_path):
     assert session.run(None, {"points": np.zeros((7, 3), "f4")})[0].sum() == 21
 
 
+def test_a_reshape_takes_no_rows_under_tracing(tmp_path):
+    def in_a_batch(points):
+        kept = points[points[:, 0] < 2]
+        return kept.view(1, kept.shape[0], 3)
+
+    bev.export(Network(in_a_batch), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+    assert session.run(None, {"points": np.full((7, 3), 5, "f4")})[0].shape == (1, 0, 3)
+
+
 def masks_in_place(x):
     mask = x > 0.2
     mask &= x < 0.9
