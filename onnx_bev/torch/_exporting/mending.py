@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from onnx_bev.torch._exporting.modes import Call, Mode
+from onnx_bev.torch._exporting.modes import Call, Mode, tensors_in
 
 _Mends = Mapping[Any, Callable[..., Any]]
 
@@ -119,11 +119,37 @@ def _atan2(input: Tensor, other: Tensor) -> Tensor:
     return torch.where(is_negative(other), turned, angle)
 
 
-def _tensor(data: Any, *args: Any, **kwargs: Any) -> Tensor:
-    """`torch.tensor(x)` of a tensor is recorded as a constant. A copy is not."""
-    if isinstance(data, Tensor) and not args:
-        return data.detach().to(kwargs.get("dtype") or data.dtype).clone()
-    return torch.tensor(data, *args, **kwargs)
+def _linspace(start: Any, end: Any, steps: Any, **kwargs: Any) -> Tensor:
+    """The exporter divides by `steps - 1`, which makes a single step NaN."""
+    if isinstance(steps, int) and steps == 1:
+        return torch.linspace(start, end, 2, **kwargs)[:1]
+    return torch.linspace(start, end, steps, **kwargs)
+
+
+def _stacked(data: Any, dtype: torch.dtype) -> Tensor:
+    """Nested lists of numbers, each of which may be a tensor of one element."""
+    if isinstance(data, list | tuple):
+        return torch.stack([_stacked(item, dtype) for item in data])
+    if isinstance(data, Tensor):
+        return data.detach().to(dtype).reshape(())
+    return torch.tensor(data, dtype=dtype)
+
+
+def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
+    """`torch.tensor(x)`, of a tensor or a list of sizes, is recorded as a constant. A copy is not.
+
+    `slot` is where `make` takes its data.
+    """
+
+    def mended(*args: Any, **kwargs: Any) -> Tensor:
+        made, data = make(*args, **kwargs), args[slot : slot + 1]
+        if not list(tensors_in(data)):
+            return made
+        if isinstance(data[0], Tensor):
+            return made if make is torch.as_tensor else data[0].detach().to(made.dtype).clone()
+        return _stacked(data[0], made.dtype)
+
+    return mended
 
 
 FOR_THE_DEFAULT_EXPORTER: _Mends = {
@@ -140,7 +166,10 @@ FOR_THE_TRACING_EXPORTER: _Mends = {
     **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
     **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
     **dict.fromkeys([torch.atan2, Tensor.atan2], _atan2),
-    torch.tensor: _tensor,
+    torch.linspace: _linspace,
+    torch.tensor: _from_data(torch.tensor, 0),
+    torch.as_tensor: _from_data(torch.as_tensor, 0),
+    Tensor.new_tensor: _from_data(Tensor.new_tensor, 1),
     **{
         pool: _pooling(pool, axes)
         for axes in (1, 2, 3)

@@ -127,6 +127,8 @@ class _Comparison:
 
     def problem(self) -> str:
         """What is not explained yet."""
+        if np.isnan(self._found).any() and not np.isnan(self._wanted).any():
+            return "it gives NaN, where PyTorch gives none"  # which no rounding excuses
         lost, added = np.flatnonzero(self._is_lost), np.flatnonzero(self._is_added)
         unpaired = (~self._is_paired).sum()
         following = (unpaired - len(lost)) // _FOLLOW_TIES

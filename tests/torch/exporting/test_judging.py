@@ -95,8 +95,9 @@ def test_a_row_on_a_threshold_is_reported(tmp_path):
             "1 of .* past the tolerance",
         ),
         (lambda rows: torch.cat([rows[:, :3], rows[:, 3:].roll(1, 0)], 1), "lost or moved"),
+        (lambda rows: rows * torch.tensor([1, torch.nan, 1, 1]), "gives NaN"),
     ],
-    ids=["the best lost", "the worst lost", "one twice", "one moved", "scores with other boxes"],
+    ids=["the best lost", "the worst lost", "one twice", "one moved", "scores swapped", "NaN"],
 )
 def test_a_file_that_loses_or_moves_rows_fails(change, message, tmp_path):
     examples = [(torch.rand(n, 4),) for n in (200, 300)]
