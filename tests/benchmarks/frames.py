@@ -1,6 +1,7 @@
-"""Whole detectors from points to boxes, against the same session without skipping the empty road.
+"""Whole detectors from points to boxes.
 
 The files are those in the folder that ONNX_BEV_DETECTORS names, as `onnx-bev export` wrote them.
+PyTorch is a peer too where NAME.onnx has NAME.pth beside it, and a link NAME.yaml to its config.
 """
 
 import json
@@ -12,20 +13,28 @@ from unittest import mock
 
 import numpy as np
 import onnx
+import onnxruntime
+import spconv.pytorch as spconv
+import torch
 
 import onnx_bev
 from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._runtime.empty_road import applying
+from onnx_bev.torch import load_detector
+from onnx_bev.torch._standing_in import importing
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, runner
+from tests.benchmarks.sparse import on_one_thread
 from tests.support import SHARED, assert_same, options, python
 
 _FOLDER = "ONNX_BEV_DETECTORS"
-_TARGETS = {"pv_rcnn": 1.6, "centerpoint": 1.3, "pointpillar": 2.3, "second": 2.3}
-"""By the first of these words that a file's name has."""
+_TARGETS = {"pv_rcnn": (1.6, 3), "centerpoint": (1.3, 2), "pointpillar": (2.3, 3.3)}
+_TARGETS["second"] = _TARGETS["pointpillar"]
+"""Against the dense session and against PyTorch, by the first of these words in a file's name."""
+_LOWERED_PV_RCNN_TARGET = 1 / 1.6
 _FULL_TARGET = 0.9
 _POINTS_EVERYWHERE = 40_000
-_OFF = "the same, dense"
+_OFF = "our session, dense"
 
 _OPEN_AND_RUN = """
     import json, re, sys, time
@@ -100,15 +109,74 @@ def _row(name, path, points, threads, target):
     return Row(name, ours, {_OFF: dense}, target, same_scores)
 
 
+def _targets(path):
+    return next((pair for word, pair in _TARGETS.items() if word in path.stem), (None, None))
+
+
 def whole_frames():
     for path in files():
-        target = next((value for word, value in _TARGETS.items() if word in path.stem), None)
+        target, _ = _targets(path)
         yield _row(f"{path.stem}, one thread", path, road(path), 1, target)
         yield _row("The same, two threads", path, road(path), 2, target)
-        yield _row(
-            "The same, points everywhere, one thread", path, everywhere(path), 1, _FULL_TARGET
-        )
-        yield _row("The same, on two", path, everywhere(path), 2, _FULL_TARGET)
+
+
+def full_frames():
+    for path in files():
+        points = everywhere(path)
+        yield _row(f"{path.stem}, points everywhere, one thread", path, points, 1, _FULL_TARGET)
+        yield _row("The same, two threads", path, points, 2, _FULL_TARGET)
+
+
+def _with_real_spconv(path):
+    """Upstream's module, on spconv's own layers, and on our kernels for its other operators."""
+    with mock.patch.object(importing, "replace_spconv", return_value=[]):
+        detector = load_detector(path.with_suffix(".yaml").resolve(), path.with_suffix(".pth"))
+    for layer in detector.modules():
+        if isinstance(layer, spconv.conv.SparseConvolution):
+            layer.training = True  # on a CPU, spconv adds a bias in this mode only
+    return detector.unreplaced
+
+
+def frames_in_pytorch():
+    for path in (path for path in files() if path.with_suffix(".pth").exists()):
+        points = road(path)
+        ours = runner(onnx_bev.InferenceSession(path, options(1)), {"points": points})
+        peer = on_one_thread(_with_real_spconv(path), torch.from_numpy(points))
+        peers = {"PyTorch with spconv": peer}
+        yield Row(f"{path.stem}, one thread", ours, peers, _targets(path)[1], same_scores)
+
+
+def _in_openvino(model, points, threads):
+    import openvino
+
+    core = openvino.Core()
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    compiled = core.compile_model(core.read_model(model), "CPU", settings)
+    return lambda: compiled([points]).to_tuple()
+
+
+def _tell_agreement(mine, theirs):
+    """OpenVINO rounds its own way, so this only says how many boxes have a twin."""
+    mine, theirs = np.column_stack(mine), np.column_stack(theirs)
+    distances = np.abs(mine[:, None] - theirs).max(2).min(1, initial=np.inf)
+    twins = distances[distances < 0.01]
+    print(
+        f"OpenVINO gives {len(theirs)} boxes, among them {len(twins)} of our {len(mine)}, "
+        f"within {twins.max(initial=0):.1g}",
+        file=sys.stderr,
+    )
+
+
+def lowered_frames():
+    for path in files():
+        feed, lowered = {"points": road(path)}, onnx_bev.lower(path).SerializeToString()
+        plain = runner(onnxruntime.InferenceSession(lowered, options(1)), feed)
+        dense = {_OFF: runner(dense_session(path, 1), feed)}
+        target = _LOWERED_PV_RCNN_TARGET if "pv_rcnn" in path.stem else None
+        yield Row(f"{path.stem}, lowered, one thread", plain, dense, target, same_scores)
+        ours = runner(onnx_bev.InferenceSession(path, options(1)), feed)
+        peers = {"OpenVINO, lowered": _in_openvino(lowered, feed["points"], 1)}
+        yield Row(f"{path.stem}, one thread", ours, peers, check=_tell_agreement)
 
 
 def _in_a_new_process(path, points, mode):
@@ -137,4 +205,4 @@ def report_opening():
             print(f"| {path.stem} | {frame.__name__} | {times} | {peaks} |", flush=True)
 
 
-GROUPS = (whole_frames,)
+GROUPS = (whole_frames, full_frames, frames_in_pytorch, lowered_frames)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from onnx_bev._tracing import Term, Trace
 
 
-def build(
+def gathered(
     g: Trace, features: Term, feature_counts: Term, indices: Term, index_counts: Term
-) -> list[Term]:
+) -> Term:
+    """The result with its channels last: `[M, S, C]`."""
     # Row 0 is zeros, and serves the empty balls. It counts as an item of its own, with no balls.
     rows = g.Concat(g.full([1, features.size(1)], 0.0), features, axis=0)
     item_starts = g.CumSum(g.vector(1, feature_counts), 0, exclusive=1)
@@ -16,4 +17,8 @@ def build(
 
     empty = indices.cut(0, 1, axis=1).equals(-1)
     positions = g.Where(empty, 0, g.unwrapped(indices) + first_rows)
-    return [g.Transpose(rows.take(positions), perm=[0, 2, 1])]
+    return rows.take(positions)
+
+
+def build(g: Trace, *inputs: Term) -> list[Term]:
+    return [gathered(g, *inputs).transpose(0, 2, 1)]

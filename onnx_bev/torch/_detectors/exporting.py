@@ -16,8 +16,10 @@ from onnx_bev import _detector_info
 from onnx_bev._detector_info import Column, DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
+from onnx_bev._passes.files.loading import load
 from onnx_bev.torch._detectors.detector import Detector
 from onnx_bev.torch._detectors.loading import upstream_errors
+from onnx_bev.torch._detectors.streamlining import streamline
 from onnx_bev.torch._exporting import attempts, baking
 from onnx_bev.torch._exporting.examples import FlatModel
 from onnx_bev.torch._exporting.proof import Example, Proof
@@ -43,7 +45,7 @@ class Report:
 
 def _shifted(points: Array, times: float) -> Array:
     moved = points.copy()
-    moved[:, :3] += np.float32(_SHIFT) * times
+    moved[:, :3] += np.array(_SHIFT, np.float32) * times
     return moved
 
 
@@ -75,17 +77,24 @@ def _describe(detector: Detector, sweeps: list[Array], box_width: int) -> Detect
     )
 
 
-def _label(info: DetectorInfo, notes: list[str], path: Path) -> None:
+def _finish(info: DetectorInfo, notes: list[str], path: Path) -> None:
+    loaded = load(path)
+    streamline(loaded)
+    model = loaded.to_proto()
+    _label(model, info, notes)
+    onnx.save(model, path, format="protobuf")
+
+
+def _label(model: onnx.ModelProto, info: DetectorInfo, notes: list[str]) -> None:
     """Add the metadata, and declare that the outputs share their rows."""
-    model = onnx.load(path)
     onnx.helper.set_model_props(model, {_detector_info.KEY: info.to_json()})
     model.doc_string = "\n".join([f"A detector of {info.project}, from points to boxes.", *notes])
-    shapes = [["N", len(info.columns)], ["M", len(info.box_columns)], ["M"], ["M"]]
+    points, boxes = ("N", len(info.columns)), ("M", len(info.box_columns))
+    shapes: list[tuple[str | int, ...]] = [points, boxes, ("M",), ("M",)]
     for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
         value.type.CopyFrom(
             onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape)
         )
-    onnx.save(model, path)
 
 
 def _is_harmless(line: baking.Line) -> bool:
@@ -144,7 +153,7 @@ def export_detector(
         )
         info = _describe(detector, arrays, traced.expected[0].shape[1])
         step("exporting")
-        finish = functools.partial(_label, info, detector.notes)
+        finish = functools.partial(_finish, info, detector.notes)
         baked = attempts.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
 
     warnings = [attempts.baked_in(line) for line in baked if not _is_harmless(line)]

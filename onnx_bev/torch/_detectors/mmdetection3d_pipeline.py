@@ -32,7 +32,8 @@ _FLOOR_PERCENTILE = 0.99
 
 def type_name(settings: _Settings) -> str:
     """A config names a class by a string, such as "mmdet.FPN", or in its newer form by itself."""
-    return getattr(settings["type"], "__name__", settings["type"]).rpartition(".")[2]
+    kind = settings["type"]
+    return kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
 
 
 def _flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:

@@ -108,6 +108,17 @@ for_any_number_of_rows = answering(_as_with_many_rows)
 """Takes the branch for "there are some", and keeps `squeeze` from dropping a single row's axis."""
 
 
+def _squeezed_for_certain(call: Call) -> Tensor | None:
+    """The exporter makes `squeeze(axis)` an If, whose result has no known rank."""
+    axes = [*call.args[1:], *call.kwargs.values()]
+    if call.name != "squeeze" or len(axes) != 1 or type(axes[0]) is not int:
+        return None
+    tensor, sizes = call.args[0], list(call.args[0].shape)
+    if not sizes or sizes.pop(axes[0]) != 1:
+        return tensor
+    return tensor.reshape(sizes)
+
+
 def never(comparison: str) -> Piece:
     """A piece for which a count is never "gt", or never "lt", a limit."""
     return answering(lambda call: False if _comparison_of_a_count(call)[0] == comparison else None)
@@ -149,4 +160,5 @@ def replaced(pieces: Mapping[str, Piece], modules: Iterable[ModuleType]) -> Iter
         for module in modules:
             for name in _THAT_TRACE.keys() - vars(module).keys():
                 stack.enter_context(mock.patch.object(module, name, _THAT_TRACE[name], create=True))
-        yield
+        with _Answering(_squeezed_for_certain):
+            yield

@@ -84,7 +84,7 @@ def provide() -> None:
     """Call this once."""
     if not torch.cuda.is_available():
         torch.Tensor.cuda = torch.nn.Module.cuda = stay_on_the_cpu  # type: ignore[method-assign]
-    refuse = np.__getattr__  # type: ignore[attr-defined]
+    refuse = np.__getattr__
 
     def numpy_attribute(name: str) -> Any:
         asker = sys._getframe(1).f_globals.get("__name__", "")
@@ -92,4 +92,4 @@ def provide() -> None:
             _NUMPY_ALIASES[name] if name in _NUMPY_ALIASES and project_of(asker) else refuse(name)
         )
 
-    np.__getattr__ = numpy_attribute  # type: ignore[attr-defined]
+    np.__getattr__ = numpy_attribute  # type: ignore[method-assign]

@@ -1,0 +1,171 @@
+"""Faster nodes for three things that detectors write as layers on channels-first tensors.
+
+Each becomes matrix products on rows of channels, with no Transpose of a large tensor. The file is
+proved afterwards, and the gain carries over to other runtimes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from onnx_bev._opdef import Array
+from onnx_bev._ops.stack_group_points.lowering import gathered
+from onnx_bev._passes.files.loading import Loaded
+from onnx_bev._passes.graph.editing import replace, trace_for
+from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.resolving.resolve import resolve
+from onnx_bev._passes.shapes import sweep
+from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._tracing import Term, Trace
+
+
+class _Unmatched(Exception):
+    """The nodes are not those that a rule is for."""
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _Unmatched
+
+
+def _matching(node: ir.Node | None, op_type: str, **attributes: Any) -> ir.Node:
+    if node is None or node.op_type != op_type:
+        raise _Unmatched
+    for name, wanted in attributes.items():
+        _require(name in node.attributes and np.array_equal(node.attributes[name].value, wanted))
+    return node
+
+
+def _source(node: ir.Node, op_type: str, slot: int = 0, **attributes: Any) -> ir.Node:
+    """The node that makes an input, apart from the tracer's needless Casts."""
+    value: Any = node.inputs[slot]
+    while (cast := value.producer()) and cast.op_type == "Cast":
+        _require(cast.inputs[0].dtype == value.dtype)
+        value = cast.inputs[0]
+    return _matching(value.producer(), op_type, **attributes)
+
+
+def _only_reader(node: ir.Node) -> ir.Node | None:
+    value = node.outputs[0]
+    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
+
+
+def _shape(value: ir.Value | None) -> tuple[Any, ...]:
+    return (value and shape_of(value)) or ()
+
+
+class _Rules:
+    def __init__(self, constants: Constants, opset: int) -> None:
+        self._constants, self._opset = constants, opset
+
+    def _array(self, node: ir.Node, slot: int) -> Array:
+        array = self._constants.get(node.inputs[slot])
+        if array is None:
+            raise _Unmatched
+        return array
+
+    def _pointwise(self, conv: ir.Node) -> tuple[Array, Array]:
+        """The weights `[Cin, Cout]` and the bias of a Conv that mixes only channels."""
+        weight = self._array(_matching(conv, "Conv", group=1), 1)
+        ones = [1] * (weight.ndim - 2)
+        _matching(conv, "Conv", kernel_shape=ones, strides=ones, pads=[0, 0] * len(ones))
+        bias = self._array(conv, 2) if len(conv.inputs) > 2 else np.zeros(len(weight), weight.dtype)
+        return weight.reshape(len(weight), -1).T.copy(), bias
+
+    def _layers_after(self, g: Trace, node: ir.Node, rows: Term) -> tuple[ir.Node, Term]:
+        """Apply the Relus and pointwise Convs that follow `node`. Also returns the last of them."""
+        while (reader := _only_reader(node)) and reader.op_type in ("Relu", "Conv"):
+            is_relu = reader.op_type == "Relu"
+            node, rows = reader, g.Relu(rows) if is_relu else g.Gemm(rows, *self._pointwise(reader))
+        return node, rows
+
+    def layers_on_one_cell(self, conv: ir.Node) -> None:
+        """Second stages use Conv1d on `[proposals, C, 1]`, which reads the weights for each one."""
+        _require(_shape(conv.inputs[0])[2:] == (1,))
+        g = trace_for(conv, self._opset)
+        rows = g.Gemm(g.term(conv.inputs[0]).without_axis(2), *self._pointwise(conv))
+        last, rows = self._layers_after(g, conv, rows)
+        replace(last, g, [rows.new_axis(2)])
+
+    def pillar_layer(self, norm: ir.Node) -> None:
+        """Linear on `[pillars, points, C]`, and a BatchNorm between two Transposes."""
+        linear = _source(_source(norm, "Transpose", perm=[0, 2, 1]), "MatMul")
+        back = _matching(_only_reader(norm), "Transpose", perm=[0, 2, 1])
+        weights = self._array(linear, 1)
+        _require(weights.ndim == 2)
+        gain, offset, mean, variance = (self._array(norm, slot) for slot in (1, 2, 3, 4))
+        scale = gain / np.sqrt(variance + np.float32(norm.attributes.get_float("epsilon", 1e-5)))
+
+        g = trace_for(norm, self._opset)
+        x = g.term(linear.inputs[0])
+        last, rows = back, g.Gemm(g.Flatten(x, axis=2), weights * scale, offset - mean * scale)
+        if (reader := _only_reader(back)) and reader.op_type == "Relu":
+            last, rows = reader, g.Relu(rows)  # which onnxruntime then fuses with the Gemm
+        replace(last, g, [rows.reshape(x.size(0), x.size(1), len(scale))])
+
+    def set_abstraction(self, conv: ir.Node) -> None:
+        """Layers on the offsets and features of each ball's points, and then a maximum.
+
+        A point is in many balls. So the first layer's product with its features is made once,
+        before they are gathered.
+        """
+        unsqueeze = _source(conv, "Unsqueeze")
+        _require(self._array(unsqueeze, 1).tolist() == [0])
+        concat = _source(_source(unsqueeze, "Transpose", perm=[1, 0, 2]), "Concat", axis=1)
+        _require(len(concat.inputs) == 2 and _shape(concat.inputs[0])[1:2] == (3,))
+        weights, bias = self._pointwise(conv)
+
+        g = trace_for(conv, self._opset)
+        offsets = g.term(concat.inputs[0])  # [balls, 3, samples]
+        balls, samples = offsets.size(0), offsets.size(2)
+        of_features = self._gathered_products(g, _source(concat, "Where", slot=1), weights[3:])
+        # A column of ones brings the bias in, and spares a pass over the large result.
+        with_ones = g.Pad(g.Flatten(offsets.transpose(0, 2, 1), axis=2), [0, 0, 0, 1], 1.0)
+        rows = g.Gemm(with_ones, np.vstack([weights[:3], bias]), g.Flatten(of_features, axis=2))
+        last, rows = self._layers_after(g, conv, rows)
+
+        pool, new_axes = self._maximum_of_samples(last)
+        best = g.ReduceMax(rows.reshape(balls, samples, rows.size(1)), [1], keepdims=0)
+        replace(pool, g, [best.transpose(1, 0).new_axis(*new_axes)])
+
+    def _gathered_products(self, g: Trace, zeroing: ir.Node, weights: Array) -> Term:
+        """`[balls, samples, Cout]`, for a Where that clears the features of empty balls."""
+        group = _source(zeroing, "StackGroupPoints", slot=2)
+        _require(_shape(zeroing.inputs[0])[1:] == (1, 1) and not self._array(zeroing, 1).any())
+        features, feature_counts, indices, index_counts = map(g.term, group.inputs)
+        is_empty = g.term(zeroing.inputs[0]).without_axis(2)
+        marked = g.Where(is_empty, -1, indices.to(np.int64))
+        counts = feature_counts.to(np.int64), index_counts.to(np.int64)
+        return gathered(g, g.MatMul(features, weights), counts[0], marked, counts[1])
+
+    def _maximum_of_samples(self, layer: ir.Node) -> tuple[ir.Node, tuple[int, ...]]:
+        """The node that pools `[1, C, balls, samples]`, and the axes of size 1 in its result."""
+        pool, samples = _only_reader(layer), _shape(layer.outputs[0])[-1:]
+        if pool is not None and pool.op_type == "MaxPool":
+            return _matching(pool, "MaxPool", kernel_shape=[1, *samples], pads=[0] * 4), (0, 3)
+        pool = _matching(pool, "ReduceMax", keepdims=0)
+        _require(self._array(pool, 1).tolist() in ([-1], [3]))
+        return pool, (0,)
+
+
+def streamline(loaded: Loaded) -> None:
+    """Rewrite a model from the tracing exporter, in place."""
+    model = loaded.model
+    rules = _Rules(resolve(loaded).constants, model.opset_imports[""])
+    by_op_type: dict[str, list[Callable[[ir.Node], None]]] = {
+        "Conv": [rules.set_abstraction, rules.layers_on_one_cell],
+        "BatchNormalization": [rules.pillar_layer],
+    }
+    for node in list(model.graph):
+        for rule in by_op_type.get(node.op_type, ()):
+            if node.graph is not None:  # or else an earlier rule has replaced it
+                with contextlib.suppress(_Unmatched):
+                    rule(node)
+    RemoveUnusedNodesPass()(model)
+    sweep.restore(model)
