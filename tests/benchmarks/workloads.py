@@ -94,6 +94,38 @@ def keypoints(name):
     ]
 
 
+def _sparse_stages(points):
+    """The centres of the sites in each of the four stages of SECOND's backbone."""
+    size, bounds = np.float32([0.05, 0.05, 0.1]), np.float32([0, -40, -3, 70.4, 40, 1])
+    _, cells, _ = functional.voxelization(points, size, bounds, 1, 40000)
+    sites, grid = np.pad(cells, [(0, 0), (1, 0)]), np.array([41, 1600, 1408])
+    for stage in range(4):
+        yield ((sites[:, :0:-1] + 0.5) * size * 2**stage + bounds[:3]).astype("f4")
+        window = {"kernel_shape": [3] * 3, "strides": [2] * 3, "pads": [1] * 3}
+        _, sites = functional.sparse_neighbors(sites, spatial_shape=grid, **window)
+        grid = (grid + 1) // 2
+
+
+def pv_rcnn_queries():
+    """(points, centres, radius, samples) for each of PV-RCNN's ball queries on the KITTI sweep."""
+    points, keys = keypoints("KITTI")
+    balls = [
+        ((0.4, 16), (0.8, 16)),
+        ((0.4, 16), (0.8, 16)),
+        ((0.8, 16), (1.2, 32)),
+        ((1.2, 16), (2.4, 32)),
+        ((2.4, 16), (4.8, 32)),
+    ]
+    for source, pair in zip([points, *_sparse_stages(points)], balls, strict=True):
+        for radius, samples in pair:
+            yield source, keys, radius, samples
+    # A grid of 6 x 6 x 6 centres in each of 100 car-sized proposals.
+    grid = (np.indices((6, 6, 6)).reshape(3, -1).T - 2.5) / 6 * [3.9, 1.6, 1.56]
+    centres = (keys[rng.integers(len(keys), size=100), None] + grid).reshape(-1, 3).astype("f4")
+    for radius in (0.8, 1.6):
+        yield keys, centres, radius, 16
+
+
 def boxes(count):
     """`[count, 9]` car- and pedestrian-sized boxes on a CenterPoint map."""
     low, high = [-50, -50, -2, 0.5, 0.5, 1, -3, -5, -5], [50, 50, 1, 8, 3, 3, 3, 5, 5]

@@ -9,6 +9,7 @@ these names in it, where it has them:
 - `benchmark()`: its rows of `make bench`.
 """
 
+import functools
 import importlib
 import importlib.util
 from typing import NamedTuple
@@ -18,11 +19,12 @@ import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 
+import onnx_bev
 from onnx_bev._compute import context
 from onnx_bev._compute.context import Context
 from onnx_bev._opdef import Case
 from onnx_bev._opdef.call import BoundCall
-from tests.support import OPS, assert_same, inferred, integer_inputs, reference
+from tests.support import OPS, assert_same, inferred, integer_inputs, model_of, reference, stock
 
 if importlib.util.find_spec("torch"):
     import torch
@@ -74,6 +76,31 @@ def cloud(rng, *shape, wild=True):
     values = rng.integers(-4, 5, shape) / 4 if rng.random() < 0.5 else rng.uniform(-1.5, 1.5, shape)
     values = values + rng.choice([0, 0, 0, 1000, -(2**23), 2**31])
     return np.where(rng.random(shape) < 0.02 * wild, rng.choice(WILD, shape), values).astype("f4")
+
+
+def scattered_frames(rng):
+    """A neighbour search's inputs, with enough centres for several strips of several chunks."""
+    frames = rng.integers(1, 4)
+    point_counts, center_counts = rng.choice([0, 1, 40, 300, 400], (2, frames))
+    both = cloud(rng, point_counts.sum() + center_counts.sum(), 3)
+    with np.errstate(over="ignore"):
+        both *= rng.choice(np.float32([1, 1, 4, 1e-22, 1e19]))
+    xyz, centers = np.split(both, [point_counts.sum()])
+    inputs = {"xyz": xyz.T.copy(), "center_xyz": centers}
+    return inputs | {"xyz_batch_cnt": point_counts, "center_xyz_batch_cnt": center_counts}
+
+
+@functools.cache
+def _lowered_session(model_bytes):
+    return stock(onnx_bev.lower(model_bytes), threads=2)
+
+
+def lowering_agrees(name, inputs, **attrs):
+    """The lowered node matches the reference bit for bit, in stock onnxruntime."""
+    op, case = OPS[name], Case("", inputs, attrs)
+    session = _lowered_session(model_of(op, case, dynamic=True).SerializeToString())
+    for result, expected in zip(session.run(None, inputs), reference(op, case), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
 
 
 def ints(high, *shape):

@@ -9,6 +9,8 @@ from tests.ops.support import (
     cloud,
     counts,
     generators,
+    lowering_agrees,
+    scattered_frames,
     seeded,
     torch,
 )
@@ -27,6 +29,12 @@ def test_knn(rng, point_counts, k):
     inputs = {"xyz": np.ascontiguousarray(xyz.T), "center_xyz": centers}
     inputs |= {"xyz_batch_cnt": np.int64(point_counts), "center_xyz_batch_cnt": center_counts}
     agree("StackKnn", inputs, {"k": k})
+
+
+@seeded
+@given(generators, st.sampled_from([1, 3, 50]))
+def test_lowering(rng, k):
+    lowering_agrees("StackKnn", scattered_frames(rng), k=k)
 
 
 def propagated(targets, sources, features):
@@ -52,7 +60,7 @@ def benchmark():
     from scipy.spatial import cKDTree
 
     from tests.benchmarks import workloads
-    from tests.benchmarks.harness import Row, ours
+    from tests.benchmarks.harness import Row, lowered_row, ours
 
     points = np.ascontiguousarray(workloads.sweep("nuScenes")[:, :3])
 
@@ -72,3 +80,6 @@ def benchmark():
             }
             mine = ours("StackKnn", workloads.ball_inputs(points, centres), {"k": k})
             yield Row(f"Nearest {k}, nuScenes, {name}", mine, peers_by_name, 2, same_distances)
+
+    call = workloads.ball_inputs(*workloads.keypoints("nuScenes")), {"k": 16}
+    yield lowered_row("nearest 16, nuScenes, 4,096 centres", "StackKnn", [call])

@@ -88,6 +88,11 @@ def balls():
     return node("StackBallQuery", inputs, max_radius=4.8, sample_num=32)
 
 
+def nearest():
+    points = rng.uniform(-25, 25, (5000, 3)).astype("f4")  # no ties, which OpenVINO breaks its way
+    return node("StackKnn", workloads.ball_inputs(points, points[::5] + 1, items=2), k=3)
+
+
 def heatmap():
     inputs = {
         "mask": np.ones(500, "u1"),
@@ -113,6 +118,7 @@ WORK = {
     "an axis of 2^27 cells": long_axis,
     "pooling": pooling,
     "ball query": balls,
+    "nearest neighbours": nearest,
     "heatmap": heatmap,
     "targets": targets,
     "attention": lambda: node("MultiScaleDeformableAttn", workloads.attention(batch=1)),

@@ -1,21 +1,32 @@
-"""A Loop over chunks of centres, with a million pairs at once. Time is centres x points.
+"""Loops over chunks of nearby centres, each against the points near it, with TopK. They run twice.
 
-A step is TopK over all distances. A tie goes to the lower index.
+The first search guesses how far to reach. The true neighbours are no further than any `k` that it
+finds, so that is how far the second search must reach. A bad guess costs only time.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.common.chunks import empty_row, over_chunks
+from onnx_bev._ops.common.chunks import empty_row
+from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
+
+_ROUNDING = 1.0001
+_UNDERFLOW = 1e-18
+"""The square of a smaller offset may be rounded to zero."""
 
 
 def build(g: Trace, *inputs: Term, k: int) -> list[Term]:
-    def choose(distances: Term, first: Term, end: Term) -> list[Term]:
-        position = g.arange(distances.size(1)).to(np.int32)
-        counts = (position >= first) & (position < end) & (distances < np.inf)
-        dist2, found = g.TopK(g.Where(counts, distances, np.inf), [k], largest=0, outputs=2)
-        return [g.Where(dist2 < np.inf, found.to(np.int32) - first, empty_row(g, k)), dist2]
+    def nearest(pairs: Pairs) -> list[Term]:
+        counts = pairs.same_frame & (pairs.distances < np.inf)
+        distances = g.Where(counts, pairs.distances, np.inf)
+        dist2, places = g.TopK(distances, [k], largest=0, outputs=2)
+        return [dist2, pairs.points.to(np.int32).take(places)]
 
-    return over_chunks(g, inputs, k, [np.int32, np.float32], choose)
+    strips = Strips(g, inputs)
+    guess = g.Sqrt(strips.area() * float(k) / strips.point_count.to(np.float32))
+    bounds, _ = strips.search(guess, k, [np.float32, np.int32], nearest)
+    reach = g.Sqrt(bounds.take(k - 1, axis=1)) * _ROUNDING + _UNDERFLOW
+    dist2, points = strips.search(reach, k, [np.float32, np.int32], nearest)
+    return [g.Where(dist2 < np.inf, points - strips.first_points(), empty_row(g, k)), dist2]
