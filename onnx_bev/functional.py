@@ -132,6 +132,7 @@ def stack_ball_query(
     *,
     max_radius: float,
     sample_num: int,
+    min_radius: float = 0.0,
 ) -> _Ints:
     """Find the first points, in input order, within a radius of each centre.
 
@@ -142,6 +143,7 @@ def stack_ball_query(
         center_xyz_batch_cnt: `[B]`, the centres in each frame.
         max_radius: The radius of the balls.
         sample_num: Points to find for each ball.
+        min_radius: Points nearer than this are left out, unless they are at the centre itself.
 
     Returns:
         `[M, sample_num]` indices, counted within the frame. The rest of a row repeats its first
@@ -151,7 +153,8 @@ def stack_ball_query(
         InputError: A shape or an attribute is wrong, or the counts do not add up to N and M.
     """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
-    return _call("StackBallQuery", inputs, max_radius=max_radius, sample_num=sample_num)
+    attrs = {"max_radius": max_radius, "sample_num": sample_num, "min_radius": min_radius}
+    return _call("StackBallQuery", inputs, **attrs)
 
 
 def gaussian(

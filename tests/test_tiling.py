@@ -106,6 +106,7 @@ ALIGNED = {"src0": np.zeros((4, 16), "f4"), "mask": np.zeros((4, 32), "u1")}
         ("BEVPoolV3", 2, {}, [], 0, "used_core_num=1 total_task_num=1"),
         ("BEVPoolV3Grad", 3, {}, [], 1, "c is 211, but the NPU needs a multiple of 8"),
         ("StackBallQuery", 2, {}, [], 0, "tiling_key=2; workspace 16 MiB"),
+        ("StackBallQuery", 1, {}, [], 1, "CANN's operator has no 'min_radius'"),
         ("Gaussian", 0, {}, ["dynamic"], 1, "pass --dim gt_boxes1=SIZE"),
         (
             "Gaussian",

@@ -88,7 +88,7 @@ def ops(name: str | None) -> None:
         say("\n".join(f"{op.name:26}{manual.summary(op)}" for op in known.values()))
         return
     for op in known.values():
-        if name.lower() in (op.name.lower(), op.function_name):
+        if name.lower() in (op.name.lower(), op.array_function):
             say(manual.section(op))
             return
     raise Error(f"there is no operator {name!r}{suggest(name, known)}; `onnx-bev ops` lists them")

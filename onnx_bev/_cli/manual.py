@@ -62,7 +62,7 @@ def section(op: Operator) -> str:
         table(["Output", "Type", "Shape", "Meaning"], map(_tensor_row, op.outputs)),
         f"**Upstream, and the differences.** {op.upstream}",
         f"**[Lowered](deploying.md) as.** {_first_paragraph(op.part('lowering').__doc__)}",
-        f"Since opset {op.since}. On arrays: `onnx_bev.functional.{op.function_name}`. Example:",
+        f"Since opset {op.since}. On arrays: `onnx_bev.functional.{op.array_function}`. Example:",
         _example(op),
     ]
     return "\n\n".join(parts)

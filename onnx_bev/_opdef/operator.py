@@ -48,6 +48,11 @@ class Operator:
         """The folder's name. It is unique to this version, and also names it in `torch.ops`."""
         return self.package.rpartition(".")[2]
 
+    @property
+    def array_function(self) -> str:
+        """Its name in `functional`, for all versions. A later one's folder ends in its opset."""
+        return self.function_name.removesuffix(f"_{self.since}")
+
     def outputs_share(self, size: str) -> bool:
         """Whether a named size is in the patterns of several outputs."""
         return sum(size in (spec.shape or ()) for spec in self.outputs) > 1

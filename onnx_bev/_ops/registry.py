@@ -17,6 +17,7 @@ _FOLDERS = (
     "bev_pool_v3",
     "bev_pool_v3_grad",
     "stack_ball_query",
+    "stack_ball_query_3",
     "gaussian",
     "draw_gaussian_to_heatmap",
     "select_with_bytes_mask",

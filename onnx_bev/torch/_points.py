@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from onnx_bev._errors import InputError
 from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
+from onnx_bev._ops.stack_ball_query_3.spec import STACK_BALL_QUERY_3
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
 from onnx_bev.torch._apply import apply, assume, assume_some_rows, require
@@ -46,7 +46,8 @@ def ball_query(
     It exports as StackBallQuery.
 
     Args:
-        min_radius: Must be 0 without counts. With them it has no effect, as upstream.
+        min_radius: Points nearer than this are left out, unless they are at the centre itself.
+            With counts it has no effect, as upstream.
         max_radius: The radius of the balls.
         sample_num: The points to find for each centre.
         xyz: The points, `[N, 3]` or `[B, N, 3]`.
@@ -73,12 +74,9 @@ def _batched_ball_query(
 ) -> Tensor:
     require("ball_query without counts", "xyz", xyz, "B", "N", 3)
     require("ball_query without counts", "center_xyz", centers, "B", "M", 3)
-    if min_radius != 0:
-        raise InputError(
-            f"ball_query without counts: 'min_radius' is {min_radius}, but only 0 is supported"
-        )
-    stacked = (xyz.flatten(0, 1), centers.flatten(0, 1), equal_counts(xyz), equal_counts(centers))
-    idx = ball_query(0, max_radius, sample_num, *stacked)
+    op = STACK_BALL_QUERY_3 if min_radius else STACK_BALL_QUERY  # the least opset that will do
+    inputs = xyz.flatten(0, 1).t(), centers.flatten(0, 1), equal_counts(xyz), equal_counts(centers)
+    idx = apply(op, *inputs, min_radius=min_radius, max_radius=max_radius, sample_num=sample_num)
     return unstack(torch.where(idx < 0, 0, idx), centers)
 
 

@@ -26,7 +26,7 @@ from tests.support import (
 
 
 def on_arrays(op, inputs, attrs):
-    function = getattr(functional, op.function_name)
+    function = getattr(functional, op.array_function)
     extra = {"padded": True} if "padded" in inspect.signature(function).parameters else {}
     results = function(*inputs, **attrs, **extra)
     return [
@@ -50,7 +50,7 @@ def test_reference_gives_the_worked_examples(op):
 
 @pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 def test_function_has_the_operators_signature(op):
-    parameters = list(inspect.signature(getattr(functional, op.function_name)).parameters)
+    parameters = list(inspect.signature(getattr(functional, op.array_function)).parameters)
     assert parameters[: len(op.inputs)] == [tensor.name for tensor in op.inputs]
     assert set(parameters) >= {attribute.name for attribute in op.attributes}
 

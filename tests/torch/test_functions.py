@@ -238,8 +238,8 @@ def test_gaussian_has_drivingsdks_layout():
             r"expected \[N, 3\]",
         ),
         (
-            lambda: bev.ball_query(0.1, 1, 4, torch.ones(1, 5, 3), torch.ones(1, 5, 3)),
-            "only 0 is supported",
+            lambda: bev.ball_query(-1, 1, 4, torch.ones(1, 5, 3), torch.ones(1, 5, 3)),
+            "'min_radius' is -1",
         ),
         (
             lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -1),

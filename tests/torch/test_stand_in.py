@@ -57,7 +57,6 @@ def test_the_real_mmcv_lite(tmp_path):
         xyz = torch.rand(1, 9, 3)
         for name, call in {
             "roiaware_pool3d_forward": lambda: ops.RoIAwarePool3d(2)(torch.ones(1, 7), xyz[0], xyz[0]),
-            "min_radius": lambda: ops.ball_query(0.1, 1, 2, xyz, xyz),
             "sampling_with_dist": lambda: ops.PointsSampler([2], ["F-FPS"])(xyz, xyz.transpose(1, 2)),
             "dynamic_point_to_voxel": lambda: ops.dynamic_scatter(xyz[0], xyz[0].int()),
             "dynamic voxelization": lambda: ops.voxelization(xyz[0], [1] * 3, [0, 0, 0, 1, 1, 1], -1, -1),

@@ -124,13 +124,19 @@ def _hash_points(xyz: Array, first: int, count: int, scale: float, shift: Any, o
 
 
 @helper
-def _hits(positions: Array, entry: int, xyz: Array, point: Any, limit: Any) -> int:
-    """Bit i is set if the point lies in the ball of entry `entry + i`."""
+def _hits(positions: Array, entry: int, xyz: Array, point: Any, limits: Any) -> int:
+    """Bit i is set if the point lies in the ball of entry `entry + i`, and not in its hollow."""
+    inner, outer = limits
     row = positions.shape[1]
     dx = splat(xyz[0, point], _LANES) - load(positions, entry, _LANES)
     dy = splat(xyz[1, point], _LANES) - load(positions, row + entry, _LANES)
     dz = splat(xyz[2, point], _LANES) - load(positions, 2 * row + entry, _LANES)
-    return less((dx * dx + dy * dy) + dz * dz, splat(limit, _LANES))
+    distances = (dx * dx + dy * dy) + dz * dz
+    hits = less(distances, splat(outer, _LANES))
+    if inner > 0:
+        off_centre = less(splat(np.float32(0), _LANES), distances)
+        hits &= ~(off_centre & less(distances, splat(inner, _LANES)))
+    return hits
 
 
 @helper
@@ -151,7 +157,7 @@ def _offer_point(
     xyz: Array,
     point: Any,
     local_index: int,
-    limit: Any,
+    limits: Any,
     rows: Array,
     found: Array,
 ) -> int:
@@ -163,7 +169,7 @@ def _offer_point(
     block = (live - 1) & -_LANES
     in_bucket = (1 << (live - block)) - 1  # the last block also holds other buckets' entries
     while block >= 0:
-        hits = _hits(table.positions, first + block, xyz, point, limit) & in_bucket
+        hits = _hits(table.positions, first + block, xyz, point, limits) & in_bucket
         while hits:
             lane = highest_bit(hits)
             hits ^= 1 << lane
@@ -193,19 +199,25 @@ def _pad_rows(rows: Array, found: Array) -> None:
             rows[ball, 0] = -1
 
 
+@helper
+def _squared(radius: float) -> Any:
+    return np.float32(radius) * np.float32(radius)
+
+
 @kernel
 def _query(
     xyz: Array,
     centers: Array,
     point_ends: Array,
     center_ends: Array,
+    min_radius: float,
     radius: float,
     idx: Array,
     start: int,
     stop: int,
 ) -> None:
     """Fill rows [start, stop) of `idx`."""
-    limit = np.float32(radius) * np.float32(radius)
+    limits = _squared(min_radius), _squared(radius)
     scale = 1.0 / (_CELL_RADII * radius)
     most_balls = stop - start
     most_entries = 8 * most_balls + _LANES  # a vector may be loaded from the last entry on
@@ -242,7 +254,9 @@ def _query(
             for i in range(size):
                 point, local_index = np.uint64(chunk + i), chunk + i - first_point
                 bucket = point_buckets[i]
-                unfilled -= _offer_point(table, bucket, xyz, point, local_index, limit, rows, found)
+                unfilled -= _offer_point(
+                    table, bucket, xyz, point, local_index, limits, rows, found
+                )
         _pad_rows(rows, found)
 
 
@@ -255,13 +269,14 @@ def run(
     *,
     max_radius: float,
     sample_num: int,
+    min_radius: float = 0.0,
 ) -> tuple[Array]:
     balls = len(centers)
     idx = ctx.buffer("idx", (balls, sample_num), np.int32)
     point_ends = point_counts.cumsum(dtype=np.int64)
     center_ends = center_counts.cumsum(dtype=np.int64)
     nanoseconds = 5 * xyz.shape[1] + balls * (60 + 2 * sample_num)
-    args = (xyz, centers, point_ends, center_ends, max_radius, idx)
+    args = (xyz, centers, point_ends, center_ends, min_radius, max_radius, idx)
     # Each part streams all the points of its items, so more parts than threads would add work.
     ctx.split(balls, nanoseconds, _query, *args, per_thread=1)
     return (idx,)

@@ -13,13 +13,17 @@ from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
 
-def build(g: Trace, *inputs: Term, max_radius: float, sample_num: int) -> list[Term]:
+def build(
+    g: Trace, *inputs: Term, max_radius: float, sample_num: int, min_radius: float = 0.0
+) -> list[Term]:
     with np.errstate(over="ignore"):
-        limit = np.float32(max_radius) * np.float32(max_radius)
+        inner, outer = np.array([min_radius, max_radius], np.float32) ** 2
     strips = Strips(g, inputs)
 
     def highest_scores(pairs: Pairs) -> list[Term]:
-        hit = (pairs.distances < limit) & pairs.same_frame
+        hit = (pairs.distances < outer) & pairs.same_frame
+        if inner:
+            hit = hit & ((pairs.distances >= inner) | pairs.distances.equals(0.0))
         scores = hit.to(np.int32) * (strips.point_count - pairs.points).to(np.int32)
         return g.TopK(scores, [sample_num], outputs=2)[:1]
 

@@ -1,0 +1,3 @@
+from onnx_bev._ops.stack_ball_query.lowering import __doc__, build
+
+__all__ = ["__doc__", "build"]
