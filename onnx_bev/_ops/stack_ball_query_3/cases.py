@@ -21,4 +21,5 @@ CASES = (
     ),
     _SMALL.but("hollow_wider_than_the_ball", min_radius=3e38),
     _SMALL.but("not_finite", xyz=[[np.nan, np.inf, 0.75, 0], [0] * 4, [0] * 4], min_radius=0.5),
+    _SMALL.but("wrong_counts", "adds up to 5, but there are 4 points", xyz_batch_cnt=[3, 2]),
 )
