@@ -28,6 +28,7 @@ __all__ = [
     "draw_gaussian_to_heatmap",
     "furthest_point_sample",
     "furthest_point_sampling",
+    "furthest_point_sampling_with_dist",
     "gaussian",
     "grouping_operation",
     "multi_scale_deformable_attn",
@@ -351,6 +352,26 @@ def furthest_point_sample(points_xyz: ArrayLike, num_points: int) -> _Ints:
             "expected [B, N, 3]"
         )
     return furthest_point_sampling(points.swapaxes(1, 2), num_points=num_points)
+
+
+def furthest_point_sampling_with_dist(
+    points_dist: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int
+) -> _Ints:
+    """Pick points that are far apart by a table of their distances, starting with point 0.
+
+    Args:
+        points_dist: `[B, N, N]`. Row i has the distances to point i. NaN is passed over.
+        nearest_temp: `[B, N]` distances to start from; 1e10 if omitted.
+        num_points: Points to pick. It may exceed N.
+
+    Returns:
+        `[B, num_points]` indices, in the order picked.
+
+    Raises:
+        InputError: There are no points, a shape is wrong, or a starting distance is negative.
+    """
+    inputs = (points_dist, nearest_temp)
+    return _call("FurthestPointSamplingWithDist", inputs, num_points=num_points)
 
 
 def stack_group_points(

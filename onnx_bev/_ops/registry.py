@@ -23,6 +23,7 @@ _FOLDERS = (
     "select_with_bytes_mask",
     "voxelization",
     "furthest_point_sampling",
+    "furthest_point_sampling_with_dist",
     "stack_group_points",
     "rotated_box_nms",
     "multi_scale_deformable_attn",

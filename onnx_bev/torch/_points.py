@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
+from onnx_bev._ops.furthest_point_sampling_with_dist.spec import FURTHEST_POINT_SAMPLING_WITH_DIST
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_ball_query_3.spec import STACK_BALL_QUERY_3
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
@@ -15,7 +16,13 @@ from onnx_bev._ops.voxelization.spec import VOXELIZATION
 from onnx_bev.torch._apply import apply, assume, assume_some_rows, require
 from onnx_bev.torch._library import differentiable
 
-__all__ = ["ball_query", "furthest_point_sample", "grouping_operation", "voxelization"]
+__all__ = [
+    "ball_query",
+    "furthest_point_sample",
+    "furthest_point_sample_with_dist",
+    "grouping_operation",
+    "voxelization",
+]
 
 
 def equal_counts(batch: Tensor) -> Tensor:
@@ -97,6 +104,24 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     """
     require("furthest_point_sample", "points_xyz", points_xyz, "B", "N", 3)
     return apply(FURTHEST_POINT_SAMPLING, points_xyz.transpose(1, 2), None, num_points=num_points)
+
+
+def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
+    """MMCV's `furthest_point_sample_with_dist`: pick points that are far apart, by any distance.
+
+    It exports as FurthestPointSamplingWithDist.
+
+    Args:
+        points_dist: `[B, N, N]`, the distance of every pair.
+        num_points: How many to pick, starting with the first. It may exceed N.
+
+    Returns:
+        int32 indices, `[B, num_points]`.
+
+    Raises:
+        InputError: There is no point, or the shape is wrong.
+    """
+    return apply(FURTHEST_POINT_SAMPLING_WITH_DIST, points_dist, None, num_points=num_points)
 
 
 def grouping_operation(

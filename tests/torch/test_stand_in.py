@@ -49,6 +49,9 @@ def test_the_real_mmcv_lite(tmp_path):
         assert nodes == {"FurthestPointSampling", "StackBallQuery", "StackGroupPoints", "StackKnn",
                          "MultiScaleDeformableAttn", "Voxelization"}, nodes
         assert ops.nms_bev(torch.tensor([[0, 0, 1, 1, 0.0]] * 2), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
+        line = torch.tensor([[[0.0, 0, 0], [1, 0, 0], [3, 0, 0]]])
+        assert ops.ball_query(2, 4, 3, line, line[:, :1]).tolist() == [[[0, 2, 0]]]
+        assert ops.PointsSampler([2], ["F-FPS"])(line, torch.tensor([[[0.0, 9, 0]]])).tolist() == [[0, 1]]
         boxes = torch.tensor([[[0, 0, 0, 4, 1, 2, torch.pi / 4], [1, 1, 1, 1, 1, 1, 0]]])
         points = torch.tensor([[[1, 1, 1.5], [1, -1, 1], [0, 0, -0.5], [1.4, 0.6, 1.5]]])
         assert ops.points_in_boxes_all(points, boxes).tolist() == [[[1, 1], [0, 0], [0, 0], [0, 1]]]
@@ -57,7 +60,6 @@ def test_the_real_mmcv_lite(tmp_path):
         xyz = torch.rand(1, 9, 3)
         for name, call in {
             "roiaware_pool3d_forward": lambda: ops.RoIAwarePool3d(2)(torch.ones(1, 7), xyz[0], xyz[0]),
-            "sampling_with_dist": lambda: ops.PointsSampler([2], ["F-FPS"])(xyz, xyz.transpose(1, 2)),
             "dynamic_point_to_voxel": lambda: ops.dynamic_scatter(xyz[0], xyz[0].int()),
             "dynamic voxelization": lambda: ops.voxelization(xyz[0], [1] * 3, [0, 0, 0, 1, 1, 1], -1, -1),
         }.items():

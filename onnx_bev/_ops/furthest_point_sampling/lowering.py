@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from onnx_bev._tracing import Carried, Stacked, Term, Trace
 
 
+def sample(
+    g: Trace,
+    batch: Term,
+    count: Term,
+    nearest_temp: Term | None,
+    num_points: int,
+    lowered: Callable[[Term, Term], Term],
+) -> Term:
+    """The indices. `lowered(nearest, taken)` gives the distances after the samples `[B, 1]`."""
+
+    def body(step: Term, taken: Term, nearest: Term) -> list[Term]:
+        nearest = lowered(nearest, taken)
+        return [g.ArgMax(nearest, axis=1), nearest, taken]
+
+    if nearest_temp is None:
+        nearest_temp = g.full([batch, count], 1e10)
+    carried = [Carried(g.full([batch, 1], 0), np.int64, 2), Carried(nearest_temp, np.float32, 2)]
+    *_, index = g.loop(num_points, body, carried, [Stacked(np.int64, 2)])
+    return g.Transpose(index.reshape(num_points, batch)).to(np.int32)
+
+
 def build(g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int) -> list[Term]:
     planes = [point_xyz.take(axis, axis=1) for axis in range(3)]
 
-    def body(step: Term, taken: Term, nearest: Term) -> list[Term]:
+    def lowered(nearest: Term, taken: Term) -> Term:
         dx, dy, dz = (plane - g.GatherElements(plane, taken, axis=1) for plane in planes)
-        nearest = g.Min(nearest, (dx * dx + dy * dy) + dz * dz)
-        return [g.ArgMax(nearest, axis=1), nearest, taken]
+        return g.Min(nearest, (dx * dx + dy * dy) + dz * dz)
 
-    batch = point_xyz.size()
-    if nearest_temp is None:
-        nearest_temp = g.full([g.Shape(planes[0])], 1e10)
-    carried = [Carried(g.full([batch, 1], 0), np.int64, 2), Carried(nearest_temp, np.float32, 2)]
-    *_, index = g.loop(num_points, body, carried, [Stacked(np.int64, 2)])
-    return [g.Transpose(index.reshape(num_points, batch)).to(np.int32)]
+    return [sample(g, point_xyz.size(), point_xyz.size(2), nearest_temp, num_points, lowered)]

@@ -71,7 +71,10 @@ EXTENSIONS = {"mmcv._ext": {"hard_voxelize_forward": _hard_voxelize_forward}}
 
 REPLACEMENTS = {
     "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
-    "mmcv.ops.furthest_point_sample": {"FurthestPointSampling": _points.furthest_point_sample},
+    "mmcv.ops.furthest_point_sample": {
+        "FurthestPointSampling": _points.furthest_point_sample,
+        "FurthestPointSamplingWithDist": _points.furthest_point_sample_with_dist,
+    },
     "mmcv.ops.gather_points": {"GatherPoints": _neighbours.gather_points},
     "mmcv.ops.group_points": {"GroupingOperation": _points.grouping_operation},
     "mmcv.ops.iou3d": {"nms3d": _nms.nms3d},
