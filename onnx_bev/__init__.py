@@ -12,6 +12,7 @@ from onnx_bev._ops.registry import newest_opset as _newest_opset
 
 if TYPE_CHECKING:
     from onnx_bev import functional, geometry, reference, streets, tiling
+    from onnx_bev._custom.decorator import operator
     from onnx_bev._passes.check import check_model, infer_shapes
     from onnx_bev._passes.convert import convert
     from onnx_bev._passes.fixing import fix_inputs
@@ -37,6 +38,7 @@ __all__ = [
     "geometry",
     "infer_shapes",
     "lower",
+    "operator",
     "reference",
     "streets",
     "tiling",
@@ -51,6 +53,7 @@ _HOMES = {
     "convert": "_passes.convert",
     "fix_inputs": "_passes.fixing",
     "lower": "_passes.lower",
+    "operator": "_custom.decorator",
     "to_float16": "_passes.float16.halving",
 }
 

@@ -24,6 +24,10 @@ class InputError(Error, ValueError):
     __module__ = "onnx_bev"
 
 
+class OperatorFailed(Exception):
+    """A user's function went wrong. Whoever knows the node reports it as an `Error`."""
+
+
 def raise_problems(problems: Sequence[str]) -> None:
     """Raise one ModelError that lists all `problems`, if there are any."""
     if len(problems) == 1:

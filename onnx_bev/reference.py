@@ -13,20 +13,19 @@ from onnx.reference.op_run import OpRun
 
 from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.call import call
-from onnx_bev._ops.registry import install_with, operators
+from onnx_bev._ops.registry import custom_operator, install_with, operators
 
 __all__ = ["OPS"]
 
 
 class _Reference(OpRun):
-    op_domain = DOMAIN
+    op_schema = None  # or the evaluator would look one up by name alone, in any domain
 
     def _run(self, *inputs: Any, **attrs: Any) -> tuple[Any, ...]:
         node = self.onnx_node
-        op = operators(self.run_params["opsets"][DOMAIN])[node.op_type]
+        op = custom_operator(node.domain, node.op_type)
+        op = op or operators(self.run_params["opsets"][DOMAIN])[node.op_type]
         arrays = [None if value is None else np.asarray(value) for value in inputs]
-        # The evaluator adds the defaults of the newest version, which may have more attributes.
-        attrs = {attribute.name: attrs[attribute.name] for attribute in node.attribute}
         results = call(op, arrays, attrs, None, f"node {node.name!r} ({node.op_type})")
         # The evaluator refuses None as a result, even for an omitted output.
         return tuple(np.empty(0, np.float32) if result is None else result for result in results)
@@ -47,8 +46,8 @@ OPS: list[type[OpRun]] = []
 
 def _install(op: Operator) -> None:
     """One class serves all versions of an operator, since the evaluator finds it by its name."""
-    if all(known.__name__ != op.name for known in OPS):
-        OPS.append(type(op.name, (_Reference,), {}))
+    if all((known.op_domain, known.__name__) != (op.domain, op.name) for known in OPS):
+        OPS.append(type(op.name, (_Reference,), {"op_domain": op.domain}))
 
 
 install_with(_install)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnx_bev import __version__
-from onnx_bev._cli import commands
+from onnx_bev._cli import commands, plugins
 from onnx_bev._cli.fields import Term, parse_fields
 from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
@@ -143,6 +143,14 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(function=function)
         for path in paths:
             sub.add_argument(path, type=Path, metavar=path.upper())
+        if paths:
+            sub.add_argument(
+                "--plugin",
+                type=Path,
+                action="append",
+                metavar="FILE.py",
+                help="first run a Python file that defines operators with onnx_bev.operator",
+            )
         return sub
 
     _export_arguments(command("export", "config", "checkpoint", "out"))
@@ -178,6 +186,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.inputs += rest  # argparse drops inputs that follow an option
     options = vars(arguments)
     try:
+        for path in options.pop("plugin", None) or ():
+            plugins.load(path)
         options.pop("function")(**options)
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime
 
-from onnx_bev._opdef import DOMAIN, Array
+from onnx_bev._opdef import Array
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.empty_road.applying import reports
 from onnx_bev._runtime.session import InferenceSession
@@ -50,8 +50,7 @@ def profile(model: Path, options: onnxruntime.SessionOptions, feed: Mapping[str,
 
 def _operator(event: dict[str, Any]) -> str:
     name = event["args"]["op_name"]
-    ours = bridge.operator_behind(name)
-    return name if ours is None else f"{DOMAIN}::{ours}"
+    return bridge.operator_behind(name) or name
 
 
 def _own_times(nodes: list[dict[str, Any]]) -> Counter[str]:

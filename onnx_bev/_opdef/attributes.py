@@ -152,6 +152,11 @@ class Attribute:
     """The only valid values, if there are few."""
 
     @property
+    def is_omissible(self) -> bool:
+        """Whether a valid call may have no value for it, not even a default."""
+        return not self.required and self.default is None
+
+    @property
     def allowed(self) -> str:
         """The valid values, in words."""
         if self.choices:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from onnx_bev._errors import InputError
+from onnx_bev._errors import Error, InputError, OperatorFailed
 from onnx_bev._opdef.checks import Check, SizeCheck
 from onnx_bev._opdef.inference import TensorType, infer
 from onnx_bev._opdef.operator import Operator
@@ -36,6 +36,8 @@ def _labelled(label: str, run: Callable[..., Any], arguments: Sequence[Array | N
         return run(*arguments)
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
+    except OperatorFailed as error:
+        raise Error(f"{label}: {error}") from error.__cause__
 
 
 def call(

@@ -129,7 +129,7 @@ def _match_inputs(
 
 def _shape_outputs(op: Operator, sizes: Sizes) -> None:
     for spec in op.outputs:
-        if spec.shape is not None:
+        if spec.shape is not None and ("..." not in spec.shape or "..." in sizes):
             sizes.outputs[spec.name] = sizes.fill(spec.shape)
     for name, shape in sizes.outputs.items():
         if shape is None:

@@ -42,6 +42,20 @@ class Operator:
     upstream: str = ""
     """Where the operator comes from, and how ours differs."""
     since: int = 1
+    domain: str = DOMAIN
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.domain}::{self.name}"
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether a user defined it, with `onnx_bev.operator`."""
+        return self.domain != DOMAIN
+
+    @property
+    def has_lowering(self) -> bool:
+        return True
 
     @property
     def function_name(self) -> str:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
+import importlib
+import os
 import secrets
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +18,18 @@ from onnx.defs import OpSchema
 
 from onnx_bev._opdef.attributes import Attribute
 from onnx_bev._opdef.inference import TensorType, infer
-from onnx_bev._opdef.operator import DOMAIN, Operator
+from onnx_bev._opdef.operator import Operator
 from onnx_bev._opdef.tensors import TensorSpec, Types, dtype_name, elem_type
 
 _is_lenient = contextvars.ContextVar("is_lenient", default=False)
+_latest: dict[tuple[str, int], Operator] = {}
+"""The operator behind each schema, by its full name and version. A user's can be replaced."""
+_in_use = threading.RLock()
+"""Held while our passes have onnx inside a schema, since replacing one frees it."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_in_use.acquire, after_in_parent=_in_use.release, after_in_child=_in_use.release
+    )
 
 
 @contextlib.contextmanager
@@ -29,7 +40,8 @@ def lenient_hooks() -> Iterator[None]:
     """
     token = _is_lenient.set(True)
     try:
-        yield
+        with _in_use:
+            yield
     finally:
         _is_lenient.reset(token)
 
@@ -55,7 +67,8 @@ def _tensor_type(proto: onnx.TypeProto) -> TensorType:
     return TensorType(dtype, tuple(dims))
 
 
-def _inference_hook(op: Operator, ctx: Any) -> None:
+def _inference_hook(key: tuple[str, int], ctx: Any) -> None:
+    op = _latest[key]
     attributes = {}
     for attribute in op.attributes:
         if (given := ctx.get_attribute(attribute.name)) is not None:
@@ -66,11 +79,12 @@ def _inference_hook(op: Operator, ctx: Any) -> None:
         if ctx.has_input(index) and (proto := ctx.get_input_type(index)) is not None:
             inputs[spec.name] = _tensor_type(proto)
 
-    found = infer(op, attributes, inputs, complete=False, new_size=functools.partial(_symbol, op))
+    complete = len(inputs) == ctx.get_num_inputs()
+    new_size = functools.partial(_symbol, op)
+    found = infer(op, attributes, inputs, complete=complete, new_size=new_size)
     if found.problems and not _is_lenient.get():
         raise onnx.shape_inference.InferenceError(
-            f"{DOMAIN}::{op.name}: {'; '.join(found.problems)} "
-            "(onnx_bev.check_model names the node)"
+            f"{op.full_name}: {'; '.join(found.problems)} (onnx_bev.check_model names the node)"
         )
     for index, spec in enumerate(op.outputs[: ctx.get_num_outputs()]):
         if dtype := found.output_dtypes[index]:
@@ -102,12 +116,18 @@ def _attribute(attribute: Attribute) -> OpSchema.Attribute:
     return OpSchema.Attribute(name, kind, attribute.doc, required=attribute.required)
 
 
-def install(op: Operator) -> None:
-    """Make onnx's checker and shape inference know an operator."""
+def _formalities(op: Operator) -> tuple[Any, ...]:
+    """What onnx reads from a schema. All else is the hook's to judge."""
+    tensors = [(spec.name, spec.types, spec.optional) for spec in op.inputs + op.outputs]
+    attributes = [(item.name, item.kind, item.required, item.default) for item in op.attributes]
+    return len(op.inputs), tensors, repr(attributes)  # a default may be an array
+
+
+def _schema(op: Operator) -> OpSchema:
     all_types = dict.fromkeys(spec.types for spec in op.inputs + op.outputs)
-    schema = OpSchema(
+    return OpSchema(
         op.name,
-        DOMAIN,
+        op.domain,
         op.since,
         op.doc,
         inputs=[_parameter(spec) for spec in op.inputs],
@@ -115,5 +135,25 @@ def install(op: Operator) -> None:
         type_constraints=[_type_constraint(types) for types in all_types],
         attributes=[_attribute(attribute) for attribute in op.attributes],
     )
-    schema.set_type_and_shape_inference_function(functools.partial(_inference_hook, op))
-    onnx.defs.register_schema(schema)
+
+
+def install(op: Operator) -> None:
+    """Make onnx's checker and shape inference know an operator."""
+    if op.is_custom:
+        _make_room_for_a_namesake(op)
+    key, schema = (op.full_name, op.since), _schema(op)
+    schema.set_type_and_shape_inference_function(functools.partial(_inference_hook, key))
+    with _in_use:
+        earlier, _latest[key] = _latest.get(key), op
+        if earlier is not None and _formalities(earlier) == _formalities(op):
+            return  # the user's own threads may be inside it, so it is replaced only if it must be
+        if earlier is not None:
+            onnx.defs.deregister_schema(op.name, op.since, op.domain)
+        onnx.defs.register_schema(schema)
+
+
+def _make_room_for_a_namesake(op: Operator) -> None:
+    """onnx's evaluator cannot be imported once two domains have a schema of the same name."""
+    schemas = onnx.defs.get_all_schemas()
+    if any(other.name == op.name and other.domain != op.domain for other in schemas):
+        importlib.import_module("onnx.reference")

@@ -86,7 +86,7 @@ class Sizes:
         wrong = f"input {name!r} has shape {show(shape)}, expected {show(pattern)}"
         if pattern[:1] == ("...",):
             pattern = pattern[1:]
-            shape = shape[-len(pattern) :]
+            shape = shape[max(len(shape) - len(pattern), 0) :]
         if not may_match(shape, pattern):
             transposed = shape[:-2] + shape[-2:][::-1]
             if hint and may_match(transposed, pattern):
@@ -117,5 +117,7 @@ class Sizes:
         self.problems.append(f"{problem}: {hint}" if hint else problem)
 
     def fill(self, pattern: Pattern) -> Shape:
-        """The shape that `pattern` stands for."""
+        """The shape that `pattern` stands for. A rule must have set any "..." to some axes."""
+        if pattern[:1] == ("...",):
+            return (*self["..."], *self.fill(pattern[1:]))
         return tuple(self[size] if isinstance(size, str) else size for size in pattern)

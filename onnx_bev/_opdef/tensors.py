@@ -14,6 +14,11 @@ from onnx_bev._opdef.shapes import Pattern
 Array = npt.NDArray[Any]
 
 
+def without_half(dtype: str) -> str:
+    """The type in which kernels get an input of type `dtype`."""
+    return "float32" if dtype == "float16" else dtype
+
+
 @dataclass(frozen=True)
 class Types:
     """Allowed element types, widest last. Tensors with the same `Types` have the same type."""
@@ -25,6 +30,11 @@ class Types:
     def widest(self) -> str:
         """The type to which any of the others is converted for computing."""
         return self.dtypes[-1]
+
+    @property
+    def carrier(self) -> str:
+        """A type that holds any of them, in which a kernel hands an output to a session."""
+        return np.result_type(*map(without_half, self.dtypes)).name
 
     def __str__(self) -> str:
         return " or ".join(self.dtypes)

@@ -1,4 +1,4 @@
-"""Every version of every operator of the domain, and the one way to add one.
+"""Every version of every operator, ours and the user's, and the one way to add one.
 
 `register` installs all that follows from a spec. Most layers are slow to import, so each joins in
 when it is first used, through `install_with`: the session's Python custom ops, PyTorch's operators
@@ -11,7 +11,7 @@ import importlib
 import threading
 from collections.abc import Callable
 
-from onnx_bev._opdef import Operator, schema
+from onnx_bev._opdef import DOMAIN, Operator, schema
 
 _FOLDERS = (
     "bev_pool_v3",
@@ -34,7 +34,10 @@ _FOLDERS = (
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 
 OPERATORS: list[Operator] = []
-"""The operators that are installed in every layer. Only `register` adds to it."""
+"""The operators of our domain. Only `register` adds to it."""
+INSTALLED: list[Operator] = []
+"""Those, and every definition that a user has made. One that was replaced may still be in use."""
+_custom: dict[tuple[str, str], Operator] = {}
 
 _installers: list[Callable[[Operator], None]] = [schema.install]
 _lock = threading.RLock()
@@ -43,19 +46,37 @@ _lock = threading.RLock()
 def register(op: Operator) -> None:
     """Make an operator known everywhere. It may be called at any time, also while sessions run."""
     with _lock:
-        if op in OPERATORS:
+        if op in INSTALLED:
             return
         for install in _installers:
             install(op)
-        OPERATORS.append(op)
+        INSTALLED.append(op)
+        if op.is_custom:
+            _custom[op.domain, op.name] = op
+        else:
+            OPERATORS.append(op)
 
 
 def install_with(install: Callable[[Operator], None]) -> None:
     """Call `install` for every operator: now for those registered, and later for each new one."""
     with _lock:
-        for op in OPERATORS:
+        for op in INSTALLED:
             install(op)
         _installers.append(install)
+
+
+def custom_operator(domain: str, op_type: str) -> Operator | None:
+    """A user's latest definition of a node."""
+    return _custom.get((domain, op_type))
+
+
+def custom_names(domain: str) -> list[str]:
+    return [op_type for home, op_type in list(_custom) if home == domain]
+
+
+def is_ours(domain: str, op_type: str) -> bool:
+    """Whether a node is for our specs to judge: it is in our domain, or a user has defined it."""
+    return domain == DOMAIN or (domain, op_type) in _custom
 
 
 def newest_opset() -> int:

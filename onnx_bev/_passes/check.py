@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from onnx_bev._errors import raise_problems
-from onnx_bev._ops.registry import operators
+from onnx_bev._ops.registry import INSTALLED
 from onnx_bev._passes.files.loading import Loaded, load, without_weights
 from onnx_bev._passes.files.reading import Source
 from onnx_bev._passes.foreign.conversion import is_foreign
@@ -40,7 +40,7 @@ def _structure_problems(model: ir.Model) -> list[str]:
 
 def _inference_problems(model: ir.Model) -> list[str]:
     """Strict inference's objections, except to our nodes, whose problems we word better."""
-    ours = tuple(f"(op_type:{name}," for name in operators())
+    ours = tuple(f"(op_type:{op.name}," for op in INSTALLED if not onnx.defs.has(op.name))
     with squatters_aside(model):
         lines = by_onnx.objections(model)
     return [line for line in lines if not any(mark in line for mark in ours)]

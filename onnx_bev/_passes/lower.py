@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import NameFixPass
 
-from onnx_bev._errors import ModelError, raise_problems
+from onnx_bev._errors import ModelError, OperatorFailed, raise_problems
 from onnx_bev._opdef import DOMAIN, Array
+from onnx_bev._opdef.shapes import may_match, show
+from onnx_bev._opdef.tensors import without_half
+from onnx_bev._ops.registry import OPERATORS
 from onnx_bev._passes.convert import finish
 from onnx_bev._passes.files.loading import Loaded, load
 from onnx_bev._passes.files.reading import Source
 from onnx_bev._passes.graph.editing import prune, replace, trace_for
 from onnx_bev._passes.graph.kept_nodes import attach_body
-from onnx_bev._passes.graph.values import dtype_of, label
-from onnx_bev._passes.resolving.resolve import resolve
+from onnx_bev._passes.graph.values import all_nodes, dtype_of, label, shape_of
+from onnx_bev._passes.resolving.resolve import Resolved, resolve
 from onnx_bev._passes.resolving.sites import Site
 from onnx_bev._passes.resolving.unknown import unlowerable_nodes
+from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version
 from onnx_bev._tracing import Term, Trace
 
@@ -29,15 +33,22 @@ _FIRST_IR_WITH_FUNCTIONS = 8
 def _trace(
     g: Trace, site: Site, values: Mapping[str, ir.Value], constants: Mapping[str, Array]
 ) -> list[Term | None]:
-    """Trace the site's lowering on `values`. Lowerings see each input in its widest type."""
+    """Trace the site's lowering on `values`.
+
+    Ours see each input in its widest type. A user's see the types that the user's function does.
+    """
     operands: list[Term | None] = []
     for spec in site.op.inputs:
         term = None
         if spec.name in values:
-            term = g.term(values[spec.name]).to(spec.types.widest)
+            dtype = site.op.is_custom and dtype_of(values[spec.name])
+            term = g.term(values[spec.name]).to(without_half(dtype or spec.types.widest))
             term.constant = constants.get(spec.name)
         operands.append(term)
-    results = site.op.part("lowering").build(g, *operands, **site.attrs)
+    try:
+        results = site.op.part("lowering").build(g, *operands, **site.attrs)
+    except OperatorFailed as error:
+        raise ModelError(f"{label(site.node)}: {error}") from error.__cause__
     pairs = zip(site.node.outputs, results, strict=True)
     return [_as_output(site, value, result) for value, result in pairs]
 
@@ -54,11 +65,16 @@ def _as_output(site: Site, value: ir.Value, result: Term | None) -> Term | None:
     return result.to(dtype) if dtype == "float16" else result.trace.Identity(result)
 
 
-def _expand(site: Site, constants: Mapping[str, Array], opset: int) -> None:
+def _expand(site: Site, constants: Mapping[str, Array], opset: int) -> list[Term | None]:
     g = trace_for(site.node, opset)
-    replace(site.node, g, _trace(g, site, site.inputs, constants))
+    results = _trace(g, site, site.inputs, constants)
+    if site.op.is_custom and site.node.name:  # so that an error in these leads back to it
+        for node in g.tape.nodes:
+            node.name = f"{site.node.name}/{node.name}"
+    replace(site.node, g, results)
     # A lowering that builds a constant input in has no use for that input's Cast.
     prune(value for node in g.tape.nodes if node.op_type == "Cast" for value in node.outputs)
+    return results
 
 
 def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], number: int) -> None:
@@ -76,11 +92,65 @@ def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], number: 
     attach_body(model, site.node, body)
 
 
+def _resolve(loaded: Loaded) -> Resolved:
+    resolved = resolve(loaded, opset_for_ours=_LEAST_OPSET)
+    without_lowering = [
+        f"{label(site.node)}: {site.op.full_name} has no lowering; see docs/custom-operators.md"
+        for site in resolved.sites
+        if not site.op.has_lowering
+    ]
+    raise_problems(resolved.problems + without_lowering + unlowerable_nodes(loaded.model))
+    return resolved
+
+
+def _least_opset(node: ir.Node) -> int:
+    """The first opset of our domain whose version of a node has all its attributes."""
+    versions = [op for op in OPERATORS if op.name == node.op_type]
+    names = set(node.attributes)
+    return min(op.since for op in versions if names <= {item.name for item in op.attributes})
+
+
+def _import_what_is_used(model: ir.Model, expanded: list[Site]) -> None:
+    nodes = list(all_nodes(model))
+    for domain in {site.op.domain for site in expanded} - {node.domain for node in nodes}:
+        model.opset_imports.pop(domain, None)
+    if needed := [_least_opset(node) for node in nodes if node.domain == DOMAIN]:
+        model.opset_imports[DOMAIN] = max(model.opset_imports.get(DOMAIN, 1), *needed)
+
+
+def _broken_promises(site: Site, results: list[Term | None]) -> Iterator[str]:
+    """Where the inferred results of a user's lowering are not what the definition says."""
+    for spec, promised, result in zip(site.op.outputs, site.node.outputs, results, strict=True):
+        assert result is not None  # a user's outputs are never optional
+        start, output = f"{label(site.node)}: its lowering gives", f"for output {spec.name!r}"
+        dtype, shape = dtype_of(result.value), shape_of(result.value)
+        expected = site.sizes.outputs.get(spec.name)
+        if dtype != dtype_of(promised):
+            yield f"{start} {dtype} {output}, expected {dtype_of(promised)}"
+        elif shape is not None and expected is not None and not may_match(shape, expected):
+            yield f"{start} shape {show(shape)} {output}, expected {show(expected)}"
+
+
+def _expand_custom(loaded: Loaded, sites: list[Site]) -> Resolved:
+    """Replace the nodes that users defined. That may leave nodes of ours, so resolve again."""
+    model = loaded.model
+    results = [_expand(site, {}, model.opset_imports[""]) for site in sites]
+    _import_what_is_used(model, sites)
+    NameFixPass()(model)
+    sweep.restore(model)
+    resolved = _resolve(loaded)
+    pairs = zip(sites, results, strict=True)
+    raise_problems([problem for pair in pairs for problem in _broken_promises(*pair)])
+    return resolved
+
+
 def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
     """Lower a model, and return what converting it changed, in words."""
     model = loaded.model
-    resolved = resolve(loaded, opset_for_ours=_LEAST_OPSET)
-    raise_problems(resolved.problems + unlowerable_nodes(model))
+    resolved = _resolve(loaded)
+    changes = resolved.changes
+    if custom := [site for site in resolved.sites if site.op.is_custom]:
+        resolved = _expand_custom(loaded, custom)
     sites = resolved.sites
     constants = [site.constant_inputs(resolved.constants) for site in sites]
     if keep_nodes and sites:
@@ -94,7 +164,7 @@ def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
             imports.pop(DOMAIN, None)
     NameFixPass()(model)
     finish(loaded)
-    return resolved.changes
+    return changes
 
 
 def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
@@ -105,7 +175,8 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
     Args:
         model: A path, bytes or a ModelProto.
         keep_nodes: Keep our nodes, and add their bodies as model-local functions. Other runtimes
-            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels.
+            run the bodies, while `onnx_bev.InferenceSession` still uses its kernels. Nodes that
+            you defined with `operator` are never kept.
 
     Returns:
         A lowered copy, with any external data read in.

@@ -114,11 +114,14 @@ def release(handles: Sequence[int]) -> None:
 
 node_kinds: dict[tuple[Operator, int], NodeKind] = {}
 """The bridge node for an operator and a number of fed inputs."""
+python_ops: dict[tuple[Any, ...], NodeKind] = {}
+"""The same nodes, by all that tells them apart. An operator that is defined again reuses them."""
 
 
 def operator_behind(op_type: str) -> str | None:
-    """The name of our operator for which an `op_type` stands, if it is a bridge node's."""
-    return next((op.name for (op, _), kind in node_kinds.items() if kind.op_type == op_type), None)
+    """The full name of the operator for which an `op_type` stands, if it is a bridge node's."""
+    kinds = node_kinds.copy().items()  # another thread may be defining an operator
+    return next((op.full_name for (op, _), kind in kinds if kind.op_type == op_type), None)
 
 
 def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
@@ -130,7 +133,7 @@ def _invoke(target: Target, arrays: Sequence[Array]) -> tuple[_Result, ...]:
 
 def install(op: Operator) -> None:
     """Give an operator its bridge nodes. The registry does this for all that files may hold."""
-    dtypes = [np.dtype(spec.types.widest) for spec in op.outputs]
+    dtypes = [np.dtype(spec.types.carrier) for spec in op.outputs]
     unknown = Target(lambda arrays: (), [Output(dtype, None, False) for dtype in dtypes], "", "")
 
     def python_op(handle: Array, *arrays: Array) -> tuple[_Result, ...]:
@@ -145,17 +148,24 @@ def install(op: Operator) -> None:
             runs.fail(error)
         return tuple([output.placeholder() for output in target.outputs])
 
-    # An omitted input makes a graph invalid here, so there is an op for each number of inputs.
-    for count in range(len(op.inputs) + 1):
+    def add_python_op(count: int) -> NodeKind:
         # Adding an op to a domain that a live session uses segfaults. So each op has a domain of
         # its own, which never grows, and an operator can be added at any time.
-        kind = NodeKind(f"{PRIVATE_DOMAIN}{len(node_kinds)}", f"{op.name}_{op.since}_{count}", 1)
+        number = len(python_ops)
+        kind = NodeKind(f"{PRIVATE_DOMAIN}{number}", f"{op.name}_{number}", 1)
         onnx_op(
             op_type=f"{kind.domain}::{kind.op_type}",
             inputs=[PyOp.dt_int64, *[PyOp.undefined] * count],
             outputs=[elem_type(dtype.name) for dtype in dtypes],
         )(python_op)
-        node_kinds[op, count] = kind
+        return kind
+
+    # An omitted input makes a graph invalid here, so there is an op for each number of inputs.
+    for count in range(len(op.inputs) + 1):
+        key = op.full_name, count, *dtypes
+        if key not in python_ops:
+            python_ops[key] = add_python_op(count)
+        node_kinds[op, count] = python_ops[key]
 
 
 install_with(install)

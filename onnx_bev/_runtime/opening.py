@@ -11,6 +11,7 @@ import onnx
 from onnxruntime import SessionOptions
 
 from onnx_bev._errors import ModelError
+from onnx_bev._ops.registry import is_ours
 from onnx_bev._passes.files.loading import Loaded, collector_paused, from_proto, serialize
 from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
@@ -86,7 +87,7 @@ def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     names = {(node.domain, node.op_type) for node in proto_nodes(proto)}
     functions = {(item.domain, item.name) for item in proto.functions}
-    names -= {(domain, name) for domain, name in functions if not is_our_domain(str(domain))}
+    names -= {key for key in functions if not is_our_domain(str(key[0])) and not is_ours(*key)}
     return {
         NodeKind("" if domain == "ai.onnx" else domain, op_type, opsets.get(domain, 1))
         for domain, op_type in names
@@ -97,8 +98,9 @@ def _node_kinds(proto: onnx.ModelProto) -> set[NodeKind]:
 
 
 def _is_ours_or_foreign(kind: NodeKind) -> bool:
-    is_ours = is_our_domain(kind.domain) or is_private(kind.domain)
-    return is_ours or (kind.domain, kind.op_type) in CONVERTERS
+    name = kind.domain, kind.op_type
+    stands_for_ours = is_our_domain(kind.domain) or is_private(kind.domain)
+    return stands_for_ours or is_ours(*name) or name in CONVERTERS
 
 
 def _library_needs(kinds: set[NodeKind], options: SessionOptions | None) -> Needs:

@@ -140,7 +140,7 @@ def _adjusted(options: SessionOptions, needs: Needs) -> Iterator[None]:
 
 def _others_python_ops() -> int:
     """How many Python ops the extension has, without ours, whose domains never grow."""
-    return len(Opdef._odlist) - len(bridge.node_kinds)
+    return len(Opdef._odlist) - len(bridge.python_ops)
 
 
 def _load_extension_once(options: SessionOptions, needs: Needs) -> None:

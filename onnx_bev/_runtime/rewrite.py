@@ -11,6 +11,7 @@ from onnx_bev._compute.context import Context
 from onnx_bev._opdef import TensorSpec
 from onnx_bev._opdef.call import BoundCall, widened
 from onnx_bev._opdef.shapes import known
+from onnx_bev._opdef.tensors import without_half
 from onnx_bev._passes.graph.editing import replace, trace_for
 from onnx_bev._passes.graph.values import dtype_of, is_used, label, shape_of
 from onnx_bev._passes.resolving.sites import Site
@@ -32,7 +33,7 @@ def bind(
     call = BoundCall(site.op, site.attrs, label(node), fed, arrays, context, site.sizes.inputs)
     run = padding.without_padding(site, call, padding.trimmable(site, constants))
     outputs = [
-        bridge.Output(np.dtype(spec.types.widest), shape_of(value), _is_direct(model, spec, value))
+        bridge.Output(np.dtype(spec.types.carrier), shape_of(value), _is_direct(model, spec, value))
         for spec, value in zip(site.op.outputs, node.outputs, strict=True)
     ]
     return bridge.Target(run, outputs, label(node), node.doc_string or ""), fed
@@ -46,9 +47,9 @@ def _is_direct(model: ir.Model, spec: TensorSpec, value: ir.Value) -> bool:
     """
     is_final = value.graph is model.graph and value.is_graph_output() and not value.uses()
     shape = shape_of(value)
-    if not is_final or dtype_of(value) != spec.types.widest or not shape or not known(*shape):
+    if not is_final or dtype_of(value) != spec.types.carrier or not shape or not known(*shape):
         return False
-    return math.prod(shape) * np.dtype(spec.types.widest).itemsize <= _LARGEST_DIRECT_BYTES
+    return math.prod(shape) * np.dtype(spec.types.carrier).itemsize <= _LARGEST_DIRECT_BYTES
 
 
 def rewrite(
@@ -77,8 +78,7 @@ def rewrite(
 
 def _operand(g: Trace, spec: TensorSpec, value: ir.Value) -> Term:
     """float16 aborts a bridge node, and so could a value whose type we do not know."""
-    is_safe = dtype_of(value) not in (None, "float16")
-    return g.term(value) if is_safe else g.term(value).to(spec.types.widest)
+    return g.term(value).to(without_half(dtype_of(value) or spec.types.widest))
 
 
 def _declare(value: ir.Value, output: bridge.Output) -> None:
@@ -96,4 +96,4 @@ def _in_output_type(site: Site, slot: int, result: Term) -> Term:
     if dtype is None:
         peer = next(other for other in site.op.inputs if other.types == spec.types)
         return result.trace.CastLike(result, site.inputs[peer.name])
-    return result if dtype == spec.types.widest else result.to(dtype)
+    return result if dtype == spec.types.carrier else result.to(dtype)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from onnx_bev._errors import Error, InputError
+from onnx_bev._errors import Error, InputError, suggest
 from onnx_bev._opdef import Attribute, Operator, TensorSpec
 from onnx_bev._opdef.shapes import show
 from onnx_bev._private_names import NameIsGone
@@ -18,7 +19,7 @@ from onnx_bev.torch._nodes import REGISTRY
 _INT32_MAX = 2**31 - 1
 
 
-def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
+def apply(op: Operator, /, *inputs: Tensor | None, **attrs: Any) -> Any:
     """Call an operator: eagerly, in a compiled graph, or as a node of an export."""
     given = dict(zip(op.inputs, inputs, strict=True))
     tensors = [_as_input(op, spec, given) for spec in op.inputs]
@@ -30,6 +31,20 @@ def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
     return torch_op(op)(*tensors, *attributes)
 
 
+def apply_with_defaults(op: Operator, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Any:
+    """`apply`, for attributes as a user passed them."""
+    values = {item.name: attrs.get(item.name) for item in op.attributes}
+    for name in attrs:
+        if name not in values:
+            raise InputError(f"{op.name}: unknown attribute {name!r}{suggest(name, values)}")
+    for item in op.attributes:
+        if values[item.name] is None and item.required:
+            raise InputError(f"{op.name}: attribute {item.name!r} is missing")
+        if values[item.name] is None:
+            values[item.name] = item.default
+    return apply(op, *inputs, **values)
+
+
 def _as_input(op: Operator, spec: TensorSpec, given: dict[TensorSpec, Any]) -> Tensor | None:
     """An input in its own type if the operator takes that, and else in the widest that it takes."""
     tensor = given[spec]
@@ -39,7 +54,7 @@ def _as_input(op: Operator, spec: TensorSpec, given: dict[TensorSpec, Any]) -> T
         found = type(tensor).__name__
         raise InputError(f"{op.name}: input {spec.name!r} is {found}, expected a tensor")
     widest = getattr(torch, spec.types.widest)
-    if tensor.dtype == widest:
+    if tensor.dtype == widest or op.is_custom:  # we cannot know what a user's could lose
         return tensor
     if tensor.is_floating_point() != widest.is_floating_point:
         return tensor  # for the operator to refuse by name
@@ -67,9 +82,11 @@ def _refuse_forward_mode(op: Operator, tensors: list[Tensor | None]) -> None:
 
 def plain(op: Operator, attribute: Attribute, value: Any) -> Any:
     """An argument as the Python type of its attribute."""
+    if value is None and op.is_custom:
+        return None
     try:
         return attribute.kind.from_torch(value)
-    except ValueError:
+    except (ValueError, TypeError):
         raise InputError(f"{op.name}: {attribute.refusal(value)}") from None
 
 

@@ -65,8 +65,15 @@ def describe(
         raise InputError(f"{op.name}: {'; '.join(found.problems)}")
     return Outputs(
         dtypes=[getattr(torch, str(dtype)) for dtype in found.output_dtypes],
-        shapes=[found.sizes.outputs.get(spec.name) or (0,) for spec in op.outputs],
+        shapes=[_filled(found.sizes.outputs.get(spec.name), new_size) for spec in op.outputs],
     )
+
+
+def _filled(shape: Shape | None, new_size: Callable[[str], Dim] | None) -> Shape:
+    """A size that is still unknown depends on the data."""
+    if shape is None:
+        return (0,)
+    return tuple(new_size("") if dim is None and new_size else dim for dim in shape)
 
 
 def _run(op: Operator, *args: Any) -> Any:
@@ -87,8 +94,10 @@ def _fake(op: Operator, *args: Any) -> Any:
 
 
 def _schema(op: Operator) -> str:
-    parameters = [f"{'Tensor?' if spec.optional else 'Tensor'} {spec.name}" for spec in op.inputs]
-    parameters += [f"{attribute.kind.torch_type} {attribute.name}" for attribute in op.attributes]
+    # A user's attribute may be None, and a user's name may be a keyword of these schemas.
+    maybe, prefix = ("?", "arg_") if op.is_custom else ("", "")
+    parameters = [f"Tensor{'?' * spec.optional} {prefix}{spec.name}" for spec in op.inputs]
+    parameters += [f"{item.kind.torch_type}{maybe} {prefix}{item.name}" for item in op.attributes]
     results = ", ".join(["Tensor"] * len(op.outputs))
     if len(op.outputs) > 1:
         results = f"({results})"

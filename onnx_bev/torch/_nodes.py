@@ -9,7 +9,7 @@ import torch
 
 from onnx_bev._opdef import DOMAIN, Operator
 from onnx_bev._opdef.inference import TensorType, infer
-from onnx_bev._ops.registry import OPERATORS, install_with
+from onnx_bev._ops.registry import INSTALLED, install_with
 from onnx_bev.torch._library import split, torch_op
 from onnx_bev.torch._opsets import DEFAULT_STAMP, SINCE_ATTRIBUTE, TRACING_STAMP
 from onnx_bev.torch._patching import Patch
@@ -18,7 +18,8 @@ _OLDEST_STANDARD_OPSET = 9
 
 
 def _node_attributes(op: Operator, given: dict[str, Any]) -> dict[str, Any]:
-    return {attribute.name: attribute.parse(given[attribute.name]) for attribute in op.attributes}
+    present = [item for item in op.attributes if given[item.name] is not None]
+    return {item.name: item.parse(given[item.name]) for item in present}
 
 
 def _translation(op: Operator) -> Callable[..., Any]:
@@ -28,7 +29,7 @@ def _translation(op: Operator) -> Callable[..., Any]:
         if op.since > 1:
             DEFAULT_STAMP.require()
         inputs, given = split(op, args)
-        node = values.Op(values.Opset(DOMAIN, op.since), op.name)
+        node = values.Op(values.Opset(op.domain, op.since), op.name)
         return node(*inputs, **_node_attributes(op, given))
 
     return translate
@@ -40,7 +41,7 @@ def translation_table() -> dict[Callable[..., Any], Callable[..., Any]]:
     Returns:
         A `custom_translation_table`.
     """
-    return {torch_op(op): _translation(op) for op in OPERATORS}
+    return {torch_op(op): _translation(op) for op in INSTALLED}
 
 
 def _registry_with_ours(stock_registry: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -65,6 +66,8 @@ REGISTRY = Patch(
 def _traced_constant(value: Any) -> Any:
     """An attribute's value, which the tracer recorded as a constant or as a list of them."""
     node = value.node()
+    if node.mustBeNone():
+        return None
     if node.kind() == "prim::ListConstruct":
         return [_traced_constant(item) for item in node.inputs()]
     return node.s("value") if node.kindOf("value") == "s" else node.t("value").tolist()
@@ -85,11 +88,12 @@ def _torchscript_symbolic(op: Operator) -> Callable[..., Any]:
         suffixed = {
             f"{attribute.name}_{attribute.kind.onnx_type[0].lower()}": attrs[attribute.name]
             for attribute in op.attributes
+            if attribute.name in attrs
         }
         if op.since > 1:
             TRACING_STAMP.require()
             suffixed[f"{SINCE_ATTRIBUTE}_i"] = op.since
-        results = g.op(f"{DOMAIN}::{op.name}", *inputs, outputs=len(op.outputs), **suffixed)
+        results = g.op(op.full_name, *inputs, outputs=len(op.outputs), **suffixed)
 
         # Later nodes need each result's rank. The traced sizes are only the example's, so the
         # types get those that follow from the spec.

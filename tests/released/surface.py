@@ -96,7 +96,9 @@ def torch_ops():
 
     schemas = map(str, torch._C._jit_get_all_schemas())
     return [
-        f"torch.ops.{text}".replace("::", ".") for text in schemas if text.startswith("onnx_bev::")
+        f"torch.ops.{text}".replace("::", ".")
+        for text in schemas
+        if text.startswith("onnx_bev::") and not text.startswith("onnx_bev::custom_")
     ]
 
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from onnx_bev._errors import suggest
 from onnx_bev._opdef import DOMAIN, Operator
-from onnx_bev._ops.registry import newest_opset, operators
+from onnx_bev._ops.registry import custom_operator, is_ours, newest_opset, operators
 from onnx_bev._passes.files.loading import Loaded, collector_paused
 from onnx_bev._passes.foreign.conversion import Conversion, is_foreign
 from onnx_bev._passes.graph.inlining import inline
@@ -32,7 +32,7 @@ class Resolved:
 
 
 def is_ours_or_foreign(node: ir.Node) -> bool:
-    return node.domain == DOMAIN or is_foreign(node)
+    return is_ours(node.domain, node.op_type) or is_foreign(node)
 
 
 @collector_paused()
@@ -54,7 +54,8 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
     sweep.set_aside(model, conversion.nodes)
 
     old_opset, opset = model.opset_imports.get(""), conversion.least_opset()
-    if conversion.gives_ours() or _first_of_ours(model):
+    has_ours = any(is_ours(node.domain, node.op_type) for node in nodes_of(model.graph))
+    if has_ours or conversion.gives_ours():
         opset = max(opset, opset_for_ours)
     if opset:
         raise_opset(model, opset)
@@ -68,6 +69,8 @@ def resolve(loaded: Loaded, opset_for_ours: int = 0) -> Resolved:
             resolved.problems += conversion.convert(node, resolved.constants)
         elif node.domain == DOMAIN:
             _visit_ours(node, operators(model.opset_imports[DOMAIN]), resolved)
+        elif custom := custom_operator(node.domain, node.op_type):
+            _visit_ours(node, {custom.name: custom}, resolved)
         else:
             shapes.infer(node)
     resolved.changes = conversion.finish()

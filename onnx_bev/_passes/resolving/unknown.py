@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import onnx
 import onnx_ir as ir
 
+from onnx_bev._errors import suggest
 from onnx_bev._opdef import DOMAIN
-from onnx_bev._ops.registry import operators
+from onnx_bev._ops.registry import custom_names, is_ours, operators
 from onnx_bev._passes.foreign.table import CONVERTERS
 from onnx_bev._passes.graph.values import all_nodes, label
 from onnx_bev._private_names import private
@@ -29,7 +30,8 @@ def is_private(domain: str) -> bool:
 
 
 def is_standard(domain: str, op_type: str) -> bool:
-    return domain != DOMAIN and onnx.defs.has(op_type, "" if domain == "ai.onnx" else domain)
+    has_schema = onnx.defs.has(op_type, "" if domain == "ai.onnx" else domain)
+    return has_schema and not is_ours(domain, op_type)
 
 
 def native_session_class() -> Any:
@@ -82,8 +84,9 @@ def other_nodes(model: ir.Model) -> dict[NodeKind, list[ir.Node]]:
     """The nodes that are neither standard, ours, convertible nor calls of a local function."""
     found = defaultdict(list)
     for node in all_nodes(model):
-        is_ours = node.domain == DOMAIN or is_private(node.domain)
-        if is_ours or is_standard(node.domain, node.op_type):
+        if is_ours(node.domain, node.op_type) or is_private(node.domain):
+            continue
+        if is_standard(node.domain, node.op_type):
             continue
         if (node.domain, node.op_type) in CONVERTERS or node.op_identifier() in model.functions:
             continue
@@ -108,10 +111,12 @@ def unlowerable_nodes(model: ir.Model) -> list[str]:
 
 def _refusal(verb: str, nodes: list[ir.Node]) -> str:
     first = nodes[0]
+    similar = suggest(first.op_type, custom_names(first.domain))
     count = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
     return (
-        f"cannot {verb} {count} of type {first.op_type!r} in domain {_shown(first.domain)}, "
-        f"such as {label(first)}: {_advice(first.op_type)}"
+        f"cannot {verb} {count} of type {first.op_type!r} in domain {_shown(first.domain)}"
+        f"{similar}, such as {label(first)}: {_advice(first.op_type)}; or define it with "
+        "onnx_bev.operator, as docs/custom-operators.md shows"
     )
 
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import onnx_ir as ir
 
-from onnx_bev._opdef import DOMAIN
 from onnx_bev._opdef.shapes import Shape, known, may_match
+from onnx_bev._ops.registry import is_ours
 from onnx_bev._passes.graph.values import bodies, nodes_of, set_shape, shape_of
 from onnx_bev._passes.shapes import by_onnx
 from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
@@ -150,7 +150,7 @@ def restore(model: ir.Model) -> None:
         by_onnx.fill_in(model)  # it may see through a Loop that a converter wrote
     for value in _computed_values(model):
         producer = value.producer()
-        if producer is not None and producer.domain != DOMAIN:
+        if producer is not None and not is_ours(producer.domain, producer.op_type):
             _restore(value)
 
 

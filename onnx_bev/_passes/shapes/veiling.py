@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import onnx
 import onnx_ir as ir
 
-from onnx_bev._opdef import DOMAIN
+from onnx_bev._ops.registry import is_ours
 from onnx_bev._passes.files.loading import without_weights
 from onnx_bev._passes.files.reading import subgraphs
 from onnx_bev._passes.graph.values import graphs, nodes_of
@@ -53,7 +53,7 @@ def functions_may_mislead(model: ir.Model) -> bool:
 
 
 def _is_doubtful(node: ir.Node, in_function: bool) -> bool:
-    if node.domain == DOMAIN or not onnx.defs.has(node.op_type, node.domain):
+    if is_ours(node.domain, node.op_type) or not onnx.defs.has(node.op_type, node.domain):
         return False
     if in_function and trust.ONNX.get(node.op_type) is not trust.always and _varies_by_call(node):
         return _gives_tensors(node)

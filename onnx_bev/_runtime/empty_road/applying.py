@@ -70,7 +70,7 @@ def replace(model: ir.Model, stack: Stack, threads: int, handles: list[int]) -> 
 
 
 def has_stacks(kinds: frozenset[NodeKind]) -> bool:
-    return any(bridge.operator_behind(kind.op_type) == SPARSE_LAYERS.name for kind in kinds)
+    return any(bridge.operator_behind(kind.op_type) == SPARSE_LAYERS.full_name for kind in kinds)
 
 
 def undone(private_model: bytes) -> bytes:

@@ -124,7 +124,7 @@ def with_dense_layers(private_model: bytes) -> bytes:
     """A session's model with each stack's own nodes back in place, for another provider."""
     model = deserialize(onnx.load_from_string(private_model))
     for node in list(model.graph):
-        if node.domain and bridge.operator_behind(node.op_type) == SPARSE_LAYERS.name:
+        if node.domain and bridge.operator_behind(node.op_type) == SPARSE_LAYERS.full_name:
             _undo(model.graph, node)
     NameFixPass()(model)
     return serialize(model).SerializeToString()
