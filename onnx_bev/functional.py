@@ -26,6 +26,7 @@ __all__ = [
     "bev_pool_v3",
     "bev_pool_v3_grad",
     "draw_gaussian_to_heatmap",
+    "dynamic_scatter",
     "furthest_point_sample",
     "furthest_point_sampling",
     "gaussian",
@@ -306,6 +307,26 @@ def voxelization(
     if padded:
         return (*rows, voxel_num)
     return tuple(array[: voxel_num[0]] for array in rows)
+
+
+def dynamic_scatter(
+    feats: ArrayLike, coors: ArrayLike, reduce_type: str = "max"
+) -> tuple[NDArray[np.floating[Any]], _Ints, _Ints, _Ints]:
+    """Reduce the features of the points that share a voxel.
+
+    Args:
+        feats: `[N, C]`.
+        coors: `[N, K]`, each point's voxel. A point with a negative coordinate is dropped.
+        reduce_type: "sum", "mean" or "max".
+
+    Returns:
+        For the V distinct voxels, in sorted order: their features `[V, C]`, their coordinates
+        `[V, K]`, each point's voxel or -1 `[N]`, and their numbers of points `[V]`.
+
+    Raises:
+        InputError: A shape or `reduce_type` is wrong.
+    """
+    return _call("DynamicScatter", (feats, coors), reduce_type=reduce_type)
 
 
 def furthest_point_sampling(

@@ -28,6 +28,7 @@ _FOLDERS = (
     "sparse_neighbors",
     "sparse_conv",
     "stack_knn",
+    "dynamic_scatter",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

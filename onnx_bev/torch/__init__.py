@@ -17,6 +17,7 @@ from onnx_bev.torch import (
     _nms,
     _points,
     _pooling,
+    _scatter,
     _select,
     _sparse,
     spconv,
@@ -31,6 +32,7 @@ from onnx_bev.torch._nms import *  # noqa: F403
 from onnx_bev.torch._nodes import translation_table
 from onnx_bev.torch._points import *  # noqa: F403
 from onnx_bev.torch._pooling import *  # noqa: F403
+from onnx_bev.torch._scatter import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
@@ -43,5 +45,6 @@ __all__ += _neighbours.__all__
 __all__ += _nms.__all__
 __all__ += _points.__all__
 __all__ += _pooling.__all__
+__all__ += _scatter.__all__
 __all__ += _select.__all__
 __all__ += _sparse.__all__

@@ -23,11 +23,16 @@ def apply(op: Operator, *inputs: Tensor | None, **attrs: Any) -> Any:
     given = dict(zip(op.inputs, inputs, strict=True))
     tensors = [_as_input(op, spec, given) for spec in op.inputs]
     attributes = [plain(op, attribute, attrs[attribute.name]) for attribute in op.attributes]
-    if not torch.compiler.is_compiling() and not torch.jit.is_tracing():
+    if is_eager():
         _refuse_forward_mode(op, tensors)
     if REGISTRY.original is None and torch.compiler.is_exporting():
         REGISTRY.warn()
     return torch_op(op)(*tensors, *attributes)
+
+
+def is_eager() -> bool:
+    """Whether Python may look at a tensor's values, with nothing recording the calls."""
+    return not torch.compiler.is_compiling() and not torch.jit.is_tracing()
 
 
 def _as_input(op: Operator, spec: TensorSpec, given: dict[TensorSpec, Any]) -> Tensor | None:
@@ -71,6 +76,16 @@ def plain(op: Operator, attribute: Attribute, value: Any) -> Any:
         return attribute.kind.from_torch(value)
     except ValueError:
         raise InputError(f"{op.name}: {attribute.refusal(value)}") from None
+
+
+def as_size(count: Tensor) -> Any:
+    """An int64 scalar as a size that follows the data, under either exporter."""
+    if torch.jit.is_tracing():  # there `.item()` would be recorded as a constant
+        return count
+    size = count.item()
+    if torch.compiler.is_compiling():
+        assume(size >= 0)
+    return size
 
 
 def assume_some_rows(tensor: Tensor) -> None:

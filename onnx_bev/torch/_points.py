@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
-from onnx_bev.torch._apply import apply, assume, assume_some_rows, require
+from onnx_bev.torch._apply import apply, as_size, assume, assume_some_rows, is_eager, require
 from onnx_bev.torch._library import differentiable
 
 __all__ = ["ball_query", "furthest_point_sample", "grouping_operation", "voxelization"]
@@ -158,6 +159,18 @@ def _as_tensor(values: Sequence[float] | Tensor) -> Tensor:
     return values if isinstance(values, Tensor) else torch.tensor([float(item) for item in values])
 
 
+def _cells(points: Tensor, size: Tensor, bounds: Tensor) -> Tensor:
+    """Each point's cell, by the arithmetic of the Voxelization operator."""
+    if is_eager():  # the operator refuses a bad shape or grid by name, and needs no point for it
+        apply(VOXELIZATION, points[:0], size, bounds, max_points=1, max_voxels=1, deterministic=1)
+    size, bounds = (values.to(points.device, torch.float32) for values in (size, bounds))
+    least, greatest = bounds[:3], bounds[3:]
+    cells = ((points[:, :3].float() - least) / size).floor()
+    is_within = (cells >= 0) & (cells < ((greatest - least) / size).round())
+    on_grid = is_within[:, :1] & is_within[:, 1:2] & is_within[:, 2:]
+    return torch.where(on_grid, cells, -1.0).int()[:, [2, 1, 0]]
+
+
 def voxelization(
     points: Tensor,
     voxel_size: Sequence[float] | Tensor,
@@ -165,8 +178,11 @@ def voxelization(
     max_points: int = 35,
     max_voxels: int = 20000,
     deterministic: bool = True,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """MMCV's hard `voxelization`: group points into voxels or pillars.
+) -> Any:
+    """MMCV's `voxelization`: group points into voxels or pillars.
+
+    With -1 for `max_points` or `max_voxels` it is dynamic: it only finds each point's cell, for
+    `dynamic_scatter`. That form exports as standard nodes.
 
     It exports as Voxelization.
 
@@ -180,21 +196,20 @@ def voxelization(
 
     Returns:
         For the V voxels found: `voxels` `[V, max_points, C]`, `coors` `[V, 3]` as z, y, x, and
-        `num_points_per_voxel` `[V]`.
+        `num_points_per_voxel` `[V]`. The dynamic form returns only int32 `coors` `[N, 3]`, which
+        are all -1 for a point off the grid.
 
     Raises:
-        InputError: The sizes make no grid, or -1 asks for dynamic voxelisation.
+        InputError: A shape or a limit is wrong, or the sizes make no grid.
     """
     size, bounds = _as_tensor(voxel_size), _as_tensor(coors_range)
+    if max_points == -1 or max_voxels == -1:
+        return _cells(points.detach(), size, bounds)
     attrs = {"max_points": max_points, "max_voxels": max_voxels, "deterministic": deterministic}
     voxels, coors, counts, voxel_num = apply(VOXELIZATION, points.detach(), size, bounds, **attrs)
-    if torch.jit.is_tracing():  # there `.item()` would be recorded as a constant
-        found = voxel_num.long()[0]
-    else:
-        found = voxel_num.item()
-        if torch.compiler.is_compiling():
-            assume(found >= 0)
-            assume(found <= max_voxels)
+    found = as_size(voxel_num.long()[0])
+    if torch.compiler.is_compiling():
+        assume(found <= max_voxels)
     voxels = voxels[:found].to(points.dtype)
     assume_some_rows(voxels)
     return voxels, coors[:found], counts[:found]

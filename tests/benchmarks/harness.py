@@ -10,7 +10,7 @@ from pathlib import Path
 
 import onnx_bev
 from onnx_bev._opdef import Case
-from tests.support import OPS, feeds, model_of, options
+from tests.support import OPS, feeds, model_of, options, stock
 
 _ROUNDS = 7
 _TURN_SECONDS = 0.06
@@ -42,6 +42,11 @@ def ours(name, inputs, attrs, constants=(), threads=0):
     """A call of `session.run` on a model of one node."""
     session = onnx_bev.InferenceSession(model(name, inputs, attrs, constants), options(threads))
     return runner(session, feeds(Case("", inputs), constants))
+
+
+def lowered(name, inputs, attrs, threads=1):
+    """The same call on the lowered model, in stock onnxruntime."""
+    return runner(stock(onnx_bev.lower(model(name, inputs, attrs)), threads), inputs)
 
 
 def _kilobytes(key):

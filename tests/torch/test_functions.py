@@ -242,8 +242,8 @@ def test_gaussian_has_drivingsdks_layout():
             "only 0 is supported",
         ),
         (
-            lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -1),
-            "'max_points' is -1",
+            lambda: bev.voxelization(torch.ones(1, 3), [1] * 3, [0, 0, 0, 1, 1, 1], -2),
+            "'max_points' is -2",
         ),
         (lambda: bev.nms3d(np.zeros((1, 7)), torch.ones(1), 0.1), "'boxes' is ndarray"),
     ],

@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch")
 def test_the_real_mmcv_lite(tmp_path):
     python(
         """
-        import sys, onnx, pytest, torch, onnx_bev
+        import pkgutil, sys, onnx, pytest, torch, onnx_bev
         bev = onnx_bev.torch
         with pytest.raises(ImportError):
             import mmcv.ops
@@ -21,8 +21,7 @@ def test_the_real_mmcv_lite(tmp_path):
         assert bev.stand_in() == replaced and "mmcv.ops.knn.KNN" in replaced
         from mmcv import ops
         for name in replaced:
-            module, _, attribute = name.rpartition(".")
-            assert not name.startswith("mmcv.ops") or hasattr(sys.modules[module], attribute), name
+            assert not name.startswith("mmcv.ops") or pkgutil.resolve_name(name), name
 
         class Network(torch.nn.Module):
             def __init__(self):
@@ -59,8 +58,6 @@ def test_the_real_mmcv_lite(tmp_path):
             "roiaware_pool3d_forward": lambda: ops.RoIAwarePool3d(2)(torch.ones(1, 7), xyz[0], xyz[0]),
             "min_radius": lambda: ops.ball_query(0.1, 1, 2, xyz, xyz),
             "sampling_with_dist": lambda: ops.PointsSampler([2], ["F-FPS"])(xyz, xyz.transpose(1, 2)),
-            "dynamic_point_to_voxel": lambda: ops.dynamic_scatter(xyz[0], xyz[0].int()),
-            "dynamic voxelization": lambda: ops.voxelization(xyz[0], [1] * 3, [0, 0, 0, 1, 1, 1], -1, -1),
         }.items():
             with pytest.raises(onnx_bev.Error, match=name):
                 call()

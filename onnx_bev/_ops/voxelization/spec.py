@@ -81,5 +81,6 @@ keeps its first `max_points` points. Outputs are zero past `voxel_num`.""",
         Check(("voxel_size", "coors_range"), _check_grid),
     ),
     upstream="""Hard voxelisation, as in MMCV and MMDetection3D. Memory follows the points, not
-the grid. Dynamic voxelisation, which MMCV selects with -1, is not supported.""",
+the grid. Dynamic voxelisation, which MMCV selects with -1, needs no operator:
+`onnx_bev.torch.voxelization` exports it as standard nodes.""",
 )

@@ -2,12 +2,14 @@
 
 They import the packages of every data set that they know, call `.cuda()`, and use names that NumPy
 has dropped. A mock in `sys.modules` would make other libraries think that a package is installed.
-So only those projects' own modules get an `import` that makes up for an absent package.
+So only those projects' own modules get an `import` that makes up for an absent package. It also
+gives them our `torch_scatter`.
 """
 
 from __future__ import annotations
 
 import builtins
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -16,6 +18,7 @@ import numpy as np
 import torch
 
 from onnx_bev._errors import Error
+from onnx_bev.torch._standing_in import torch_scatter
 
 INSTALL_COMMANDS = {
     "pcdet": 'pip install ".[openpcdet]"',
@@ -57,6 +60,13 @@ class _Absent(type):
 
 def _import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+) -> Any:
+    real = functools.partial(_import_or_make_up, name, globals, locals, fromlist, level)
+    return torch_scatter.module(real) if name == "torch_scatter" and not level else real()
+
+
+def _import_or_make_up(
+    name: str, globals: Any, locals: Any, fromlist: Sequence[str], level: int
 ) -> Any:
     package = name.partition(".")[0]
     try:

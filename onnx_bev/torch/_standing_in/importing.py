@@ -23,11 +23,14 @@ _REPLACEMENTS: dict[str, Any] = {**mmcv.REPLACEMENTS, **pcdet.REPLACEMENTS}
 
 
 def _replace_in(module: ModuleType) -> None:
-    """Replace functions by name. For a class, that is its `apply`, and the aliases of that."""
+    """Replace functions and methods by name. For a class, that is its `apply` and its aliases."""
     namespace = vars(module)
     for name, function in _REPLACEMENTS.get(module.__name__, {}).items():
-        original = namespace.get(name)
-        if isinstance(original, type):
+        owner, _, method = name.partition(".")
+        original = namespace.get(owner)
+        if method and original is not None:
+            setattr(original, method, function)
+        elif isinstance(original, type):
             for alias, value in list(namespace.items()):
                 if getattr(value, "__self__", None) is original:
                     namespace[alias] = function

@@ -1,4 +1,4 @@
-"""What is replaced in `mmcv.ops`, and in MMDetection3D's copy of one of them."""
+"""What is replaced in `mmcv.ops`, and in MMDetection3D's own code for voxels."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _attention, _neighbours, _nms, _points
-from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch import _attention, _neighbours, _nms, _points, _scatter
 
 
 def _attention_on_the_cpu(
@@ -19,19 +18,6 @@ def _attention_on_the_cpu(
     areas = shapes[:, 0] * shapes[:, 1]
     starts = areas.cumsum(0) - areas
     return _attention.multi_scale_deformable_attn(value, shapes, starts, locations, weights)
-
-
-def _voxelization(
-    points: Tensor,
-    voxel_size: Any,
-    coors_range: Any,
-    max_points: int = 35,
-    max_voxels: int = 20000,
-    deterministic: bool = True,
-) -> tuple[Tensor, Tensor, Tensor]:
-    if -1 in (max_points, max_voxels):
-        raise Unsupported("MMCV's dynamic voxelization")
-    return _points.voxelization(points, voxel_size, coors_range, max_points, max_voxels)
 
 
 def _hard_voxelize_forward(
@@ -51,6 +37,58 @@ def _hard_voxelize_forward(
     voxel_num.fill_(len(results[0]))
 
 
+def _dynamic_voxelize_forward(
+    points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
+) -> None:
+    coors.copy_(_points.voxelization(points, voxel_size, coors_range, -1))
+
+
+def _dynamic_point_to_voxel_backward(
+    grad_feats: Tensor,
+    grad_reduced_feats: Tensor,
+    feats: Tensor,
+    reduced_feats: Tensor,
+    coors_idx: Tensor,
+    reduce_count: Tensor,
+    reduce_type: str,
+) -> None:
+    found = _scatter.gradients(
+        grad_reduced_feats,
+        feats,
+        None,
+        reduce_type=reduce_type,
+        voxel_feats=reduced_feats,
+        point2voxel_map=coors_idx,
+        voxel_points_count=reduce_count,
+    )
+    grad_feats.copy_(found["feats"])
+
+
+def _dynamic_scatter_3d(
+    feats: Tensor, coors: Tensor, reduce_type: str = "max", return_map: bool = False
+) -> tuple[Tensor, ...]:
+    if return_map:
+        return _scatter.reduce_by_voxel(feats, coors, reduce_type)[:3]
+    return _scatter.dynamic_scatter(feats, coors, reduce_type)
+
+
+def _scatter_all_frames(layer: Any, points: Tensor, coors: Tensor) -> tuple[Tensor, Tensor]:
+    """The layer loops over as many frames as its last point says. One sort gives the same order."""
+    return layer.forward_single(points, coors)
+
+
+def _voxel_to_points(
+    encoder: Any, pts_coors: Tensor, voxel_mean: Tensor, voxel_coors: Tensor
+) -> Tensor:
+    """Each point's row of `voxel_mean`, which DynamicScatter made from these `pts_coors`.
+
+    The encoders look it up on a canvas of the whole grid, which takes 720 MB for KITTI's and does
+    not export. A dropped point reads an arbitrary cell there, and gets zeros here.
+    """
+    voxel_of_point = _scatter.voxel_of_each(pts_coors)
+    return torch.nn.functional.pad(voxel_mean, (0, 0, 1, 0))[voxel_of_point + 1]
+
+
 def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     """`[B, points, boxes]`, 1 where a point is inside. A box's z is that of its bottom here."""
     x, y, z = (points[:, :, None] - boxes[:, None, :, :3]).unbind(3)
@@ -67,7 +105,14 @@ def _points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
     return torch.nn.functional.pad(inside, (1, 0)).argmax(2).int() - 1
 
 
-EXTENSIONS = {"mmcv._ext": {"hard_voxelize_forward": _hard_voxelize_forward}}
+EXTENSIONS: dict[str, dict[str, Any]] = {
+    "mmcv._ext": {
+        "dynamic_point_to_voxel_backward": _dynamic_point_to_voxel_backward,
+        "dynamic_point_to_voxel_forward": _scatter.reduce_by_voxel,
+        "dynamic_voxelize_forward": _dynamic_voxelize_forward,
+        "hard_voxelize_forward": _hard_voxelize_forward,
+    }
+}
 
 REPLACEMENTS = {
     "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
@@ -85,8 +130,22 @@ REPLACEMENTS = {
         "points_in_boxes_all": _points_in_boxes_all,
         "points_in_boxes_part": _points_in_boxes_part,
     },
+    "mmcv.ops.scatter_points": {
+        "_DynamicScatter": _scatter.dynamic_scatter,
+        "DynamicScatter.forward": _scatter_all_frames,
+    },
     "mmcv.ops.three_interpolate": {"ThreeInterpolate": _neighbours.three_interpolate},
     "mmcv.ops.three_nn": {"ThreeNN": _neighbours.three_nn},
-    "mmcv.ops.voxelize": {"_Voxelization": _voxelization},
-    "mmdet3d.models.data_preprocessors.voxelize": {"_Voxelization": _voxelization},
+    "mmcv.ops.voxelize": {"_Voxelization": _points.voxelization},
+    "mmdet3d.models.data_preprocessors.voxelize": {
+        "_DynamicScatter": _dynamic_scatter_3d,
+        "_Voxelization": _points.voxelization,
+        "DynamicScatter3D.forward": _scatter_all_frames,
+    },
+    "mmdet3d.models.voxel_encoders.pillar_encoder": {
+        "DynamicPillarFeatureNet.map_voxel_center_to_point": _voxel_to_points
+    },
+    "mmdet3d.models.voxel_encoders.voxel_encoder": {
+        "DynamicVFE.map_voxel_center_to_point": _voxel_to_points
+    },
 }
