@@ -33,6 +33,7 @@ __all__ = [
     "grouping_operation",
     "multi_scale_deformable_attn",
     "nms3d",
+    "points_in_box",
     "rotated_box_nms",
     "select_with_bytes_mask",
     "sparse_conv",
@@ -416,6 +417,23 @@ def grouping_operation(
         InputError: An index is outside its frame, or the counts do not add up to N and M.
     """
     return stack_group_points(features, features_batch_cnt, indices, indices_batch_cnt)
+
+
+def points_in_box(boxes: ArrayLike, pts: ArrayLike, *, margin: float = 0.0) -> _Ints:
+    """Find the first box that holds each point.
+
+    Args:
+        boxes: `[B, 7, T]`, a column for each box: its middle's x, y, z, then dx, dy, dz and yaw.
+        pts: `[B, N, 3]`.
+        margin: How far beyond its sides a box reaches.
+
+    Returns:
+        `[B, N]`, with -1 for a point in no box.
+
+    Raises:
+        InputError: A box is not finite, a shape is wrong, or the margin is negative.
+    """
+    return _call("PointsInBox", (boxes, pts), margin=margin)
 
 
 def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> NDArray[np.int64]:

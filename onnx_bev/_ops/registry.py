@@ -29,6 +29,7 @@ _FOLDERS = (
     "sparse_conv",
     "stack_knn",
     "dynamic_scatter",
+    "points_in_box",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

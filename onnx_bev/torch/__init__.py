@@ -13,6 +13,7 @@ from onnx_bev.torch import (
     _attention,
     _boxes,
     _cameras,
+    _inside,
     _neighbours,
     _nms,
     _points,
@@ -27,6 +28,7 @@ from onnx_bev.torch._boxes import *  # noqa: F403
 from onnx_bev.torch._cameras import *  # noqa: F403
 from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._exporting.attempts import export
+from onnx_bev.torch._inside import *  # noqa: F403
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
 from onnx_bev.torch._nodes import translation_table
@@ -41,6 +43,7 @@ __all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _attention.__all__
 __all__ += _boxes.__all__
 __all__ += _cameras.__all__
+__all__ += _inside.__all__
 __all__ += _neighbours.__all__
 __all__ += _nms.__all__
 __all__ += _points.__all__

@@ -97,10 +97,12 @@ def test_mmcvs_layers_export_for_any_points_and_frames(tmp_path):
 
         class Network(torch.nn.Module):
             def forward(self, points):
-                grid = [0.5] * 3, [0, 0, 0, 1, 1, 1]
+                grid = [0.5] * 3, [0, 0, 0, 1, 1, 1.0]
                 cells = ops.Voxelization(*grid, -1, -1)(points[:, 1:])
                 coors = torch.cat([points[:, :1].int(), cells], 1)
-                return ops.DynamicScatter(*grid, True)(points, coors)
+                filled = points.new_zeros((points.size(0), 3), dtype=torch.int)
+                ops.voxelize.ext_module.dynamic_voxelize_forward(points, *map(torch.tensor, grid), filled)
+                return *ops.DynamicScatter(*grid, True)(points, coors), filled
 
         bev.export(Network(), [(torch.rand(n, 4),) for n in (5, 9)], sys.argv[1], dynamo=False)
         session = onnx_bev.InferenceSession(sys.argv[1])

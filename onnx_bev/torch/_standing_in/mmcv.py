@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _attention, _neighbours, _nms, _points, _scatter
+from onnx_bev.torch import _attention, _inside, _neighbours, _nms, _points, _scatter
+from onnx_bev.torch._apply import require
 
 
 def _attention_on_the_cpu(
@@ -40,7 +41,7 @@ def _hard_voxelize_forward(
 def _dynamic_voxelize_forward(
     points: Tensor, voxel_size: Tensor, coors_range: Tensor, coors: Tensor, NDim: int = 3
 ) -> None:
-    coors.copy_(_points.voxelization(points, voxel_size, coors_range, -1))
+    coors[:] = _points.voxelization(points, voxel_size, coors_range, -1)
 
 
 def _dynamic_point_to_voxel_backward(
@@ -90,19 +91,10 @@ def _voxel_to_points(
 
 
 def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
-    """`[B, points, boxes]`, 1 where a point is inside. A box's z is that of its bottom here."""
-    x, y, z = (points[:, :, None] - boxes[:, None, :, :3]).unbind(3)
-    length, width, height, yaw = boxes[:, None, :, 3:7].unbind(3)
-    along, across = x * yaw.cos() + y * yaw.sin(), y * yaw.cos() - x * yaw.sin()
-    is_above_footprint = (along.abs() < length / 2) & (across.abs() < width / 2)
-    return (is_above_footprint & (z >= 0) & (z <= height)).int()
-
-
-def _points_in_boxes_part(points: Tensor, boxes: Tensor) -> Tensor:
-    """`[B, points]`: the first box that holds each point, or -1."""
-    inside = _points_in_boxes_all(points, boxes)
-    # `argmax` finds the first of equal values, so a column in front wins where no box does.
-    return torch.nn.functional.pad(inside, (1, 0)).argmax(2).int() - 1
+    """`[B, points, boxes]`, 1 where a point is inside."""
+    require("points_in_boxes_all", "boxes", boxes, "B", "T", 7)
+    require("points_in_boxes_all", "points", points, boxes.shape[0], "N", 3)
+    return _inside.is_inside(points[:, :, None], _inside.from_bottom(boxes)[:, None], 0).int()
 
 
 EXTENSIONS: dict[str, dict[str, Any]] = {
@@ -128,7 +120,8 @@ REPLACEMENTS = {
     "mmcv.ops.nms": {"nms_rotated": _nms.nms_rotated},
     "mmcv.ops.points_in_boxes": {
         "points_in_boxes_all": _points_in_boxes_all,
-        "points_in_boxes_part": _points_in_boxes_part,
+        "points_in_boxes_cpu": _points_in_boxes_all,
+        "points_in_boxes_part": _inside.points_in_boxes_part,
     },
     "mmcv.ops.scatter_points": {
         "_DynamicScatter": _scatter.dynamic_scatter,

@@ -9,8 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _neighbours, _nms, _points, _pooling
+from onnx_bev.torch import _inside, _neighbours, _nms, _points, _pooling
 from onnx_bev.torch._unsupported import unsupported_function
+
+_MARGIN, _CPU_MARGIN = 1e-5, 1e-2
+"""How far beyond its sides a box reaches, in OpenPCDet's GPU code and in its CPU code."""
 
 
 def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
@@ -61,6 +64,14 @@ def _nms_gpu(
     return order[_nms.nms3d(boxes[order], scores[order], thresh)], None
 
 
+def _points_in_boxes_gpu(points: Tensor, boxes: Tensor) -> Tensor:
+    return _inside.first_box(points, boxes, _MARGIN)
+
+
+def _points_in_boxes_cpu(boxes: Tensor, points: Tensor, point_indices: Tensor) -> None:
+    point_indices[:] = _inside.is_inside(points, boxes[:, None], _CPU_MARGIN).int()
+
+
 def _lacking(*names: str) -> dict[str, Any]:
     """For functions that ask for a GPU before they reach the extension, which would refuse them."""
     return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
@@ -88,6 +99,9 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
         "roipoint_pool3d.roipoint_pool3d_cuda",
     )
 }
+EXTENSIONS["pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda"].update(
+    points_in_boxes_cpu=_points_in_boxes_cpu
+)
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
@@ -112,5 +126,8 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "StackFarthestPointSampling": _stacked_sampling,
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
+    },
+    "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": {
+        "points_in_boxes_gpu": _points_in_boxes_gpu,
     },
 }

@@ -1,0 +1,72 @@
+"""What `stand_in` puts into OpenPCDet and MMCV for boxes."""
+
+import pytest
+
+import onnx_bev
+from tests.ops.test_points_in_box import scene
+from tests.support import assert_same
+
+torch = pytest.importorskip("torch")
+
+from onnx_bev.torch._standing_in import mmcv, pcdet  # noqa: E402
+
+MMCV = {name: item for names in mmcv.REPLACEMENTS.values() for name, item in names.items()}
+PCDET = {
+    name: item
+    for names in (*pcdet.REPLACEMENTS.values(), *pcdet.EXTENSIONS.values())
+    for name, item in names.items()
+}
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def assert_exports(function, examples, others, path, dynamo):
+    """The file is right on `others` too, which the export does not see."""
+    onnx_bev.torch.export(Calling(function), examples, path, dynamo=dynamo)
+    session = onnx_bev.InferenceSession(path)
+    for inputs in others:
+        feed = {meta.name: x.numpy() for meta, x in zip(session.get_inputs(), inputs, strict=True)}
+        assert_same(session.run(None, feed), function(*inputs))
+
+
+def pcdets_mask(points, boxes):
+    mask = points.new_zeros((boxes.shape[0], points.shape[0]), dtype=torch.int32)
+    PCDET["points_in_boxes_cpu"](boxes, points, mask)
+    return mask
+
+
+def test_each_project_has_its_own_faces():
+    box = torch.tensor([[[0.0, 0, 0, 4, 2, 2, 0]]])
+    points = torch.tensor([[[2, 0, 0], [2.005, 0, 0], [2.02, 0, 0], [0, 0, -1], [0, 0, 2]]])
+    assert MMCV["points_in_boxes_part"](points, box).tolist() == [[-1, -1, -1, -1, 0]]
+    assert MMCV["points_in_boxes_cpu"](points, box).flatten().tolist() == [0, 0, 0, 0, 1]
+    assert PCDET["points_in_boxes_gpu"](points, box).tolist() == [[0, -1, -1, 0, -1]]
+    assert pcdets_mask(points[0], box[0]).tolist() == [[1, 1, 0, 1, 0]]
+
+
+def test_the_mask_and_the_operator_agree_on_turned_faces():
+    boxes = torch.rand(300, 1, 7) * 9
+    yaw, half_length = boxes[..., 6], boxes[..., 3] / 2
+    to_face = torch.stack([half_length * yaw.cos(), half_length * yaw.sin(), boxes[..., 5] / 2], 2)
+    points = boxes[..., :3] + to_face + torch.randn(300, 20, 3) * 1e-7
+    mask = MMCV["points_in_boxes_all"](points, boxes)[..., 0]
+    assert 0.2 < mask.float().mean() < 0.8
+    assert torch.equal(mask, MMCV["points_in_boxes_part"](points, boxes) + 1)
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_points_in_boxes_export(dynamo, tmp_path):
+    def function(points, boxes):
+        first = PCDET["points_in_boxes_gpu"](points, boxes)
+        return first, MMCV["points_in_boxes_all"](points, boxes), pcdets_mask(points[0], boxes[0])
+
+    points, boxes = scene(30)
+    others = [(points, boxes), (points[:, :0], boxes), (points, boxes[:, :0])]
+    assert_exports(function, [scene(3), scene(8)], others, tmp_path / "m.onnx", dynamo)
