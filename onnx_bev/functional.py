@@ -25,6 +25,7 @@ from onnx_bev._ops.registry import operators
 __all__ = [
     "bev_pool_v3",
     "bev_pool_v3_grad",
+    "boxes_overlap_bev",
     "draw_gaussian_to_heatmap",
     "dynamic_scatter",
     "furthest_point_sample",
@@ -434,6 +435,45 @@ def points_in_box(boxes: ArrayLike, pts: ArrayLike, *, margin: float = 0.0) -> _
         InputError: A box is not finite, a shape is wrong, or the margin is negative.
     """
     return _call("PointsInBox", (boxes, pts), margin=margin)
+
+
+def boxes_overlap_bev(
+    boxes_a: ArrayLike,
+    boxes_b: ArrayLike,
+    *,
+    format_flag: int = 1,
+    clockwise: bool = True,
+    mode_flag: int = 0,
+    aligned: bool = False,
+    margin: float = 1e-5,
+) -> _Floats:
+    """Measure how much boxes overlap in the x-y plane.
+
+    Args:
+        boxes_a: `[N, 5]` or `[N, 7]`.
+        boxes_b: `[M, 5]` or `[M, 7]`.
+        format_flag: 1 if a box is x, y, dx, dy, yaw; 3 if it is x, y, z, dx, dy, dz, yaw.
+        clockwise: The yaw turns from x towards y, which is clockwise in an image.
+        mode_flag: 0 for the shared area, 1 for the IoU, and 2 for the shared area over that of the
+            box of `boxes_a`.
+        aligned: Compare only row i with row i.
+        margin: No effect. Only 1e-5 is accepted.
+
+    Returns:
+        `[N, M]`, or `[N]` if aligned.
+
+    Raises:
+        InputError: A shape or an attribute is wrong, or a value is not finite.
+    """
+    return _call(
+        "BoxesOverlapBev",
+        (boxes_a, boxes_b),
+        format_flag=format_flag,
+        clockwise=clockwise,
+        mode_flag=mode_flag,
+        aligned=aligned,
+        margin=margin,
+    )
 
 
 def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> NDArray[np.int64]:

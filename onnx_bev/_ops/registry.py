@@ -30,6 +30,7 @@ _FOLDERS = (
     "stack_knn",
     "dynamic_scatter",
     "points_in_box",
+    "boxes_overlap_bev",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

@@ -16,6 +16,7 @@ from onnx_bev.torch import (
     _inside,
     _neighbours,
     _nms,
+    _overlaps,
     _points,
     _pooling,
     _scatter,
@@ -32,6 +33,7 @@ from onnx_bev.torch._inside import *  # noqa: F403
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
 from onnx_bev.torch._nodes import translation_table
+from onnx_bev.torch._overlaps import *  # noqa: F403
 from onnx_bev.torch._points import *  # noqa: F403
 from onnx_bev.torch._pooling import *  # noqa: F403
 from onnx_bev.torch._scatter import *  # noqa: F403
@@ -46,6 +48,7 @@ __all__ += _cameras.__all__
 __all__ += _inside.__all__
 __all__ += _neighbours.__all__
 __all__ += _nms.__all__
+__all__ += _overlaps.__all__
 __all__ += _points.__all__
 __all__ += _pooling.__all__
 __all__ += _scatter.__all__

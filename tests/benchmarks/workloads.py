@@ -106,6 +106,19 @@ def detections(count):
     return (near + rng.normal(0, [0.4, 0.4, 0.1, 0.08, 0.08, 0.1, 0.15], near.shape)).astype("f4")
 
 
+def _labelled_boxes():
+    if not REAL:
+        return _street().boxes
+    scene = json.loads((SHARED / "data/nuscenes/scene.json").read_bytes())
+    return np.float32([item["box"] for item in scene["boxes"]])
+
+
+def proposals(count):
+    """Boxes near the labelled ones of the nuScenes frame, as a detector would propose them."""
+    near = rng.choice(_labelled_boxes(), count)
+    return (near + rng.normal(0, [0.3, 0.3, 0.1, 0.05, 0.05, 0.1, 0.15], near.shape)).astype("f4")
+
+
 def attention(batch=6):
     """BEVFormer-tiny's spatial cross-attention: a 15 x 25 map, and samples scattered around each query's point."""
     centres = rng.random((batch, 2500, 1, 1, 1, 2), "f4")

@@ -70,3 +70,28 @@ def test_points_in_boxes_export(dynamo, tmp_path):
     points, boxes = scene(30)
     others = [(points, boxes), (points[:, :0], boxes), (points, boxes[:, :0])]
     assert_exports(function, [scene(3), scene(8)], others, tmp_path / "m.onnx", dynamo)
+
+
+def pcdets_overlaps(a, b):
+    filled = a.new_zeros((a.shape[0], b.shape[0])), a.new_zeros((a.shape[0], b.shape[0]))
+    PCDET["boxes_overlap_bev_gpu"](a, b, filled[0])
+    PCDET["boxes_iou_bev_cpu"](a, b, filled[1])
+    names = (
+        "boxes_iou_bev",
+        "boxes_iou3d_gpu",
+        "boxes_aligned_iou3d_gpu",
+        "paired_boxes_iou3d_gpu",
+    )
+    return *filled, *(PCDET[name](a, b) for name in names)
+
+
+def test_openpcdets_overlaps():
+    a, b = torch.tensor([[0.0, 0, 0, 4, 2, 2, 0]]), torch.tensor([[1.0, 0, 1, 4, 2, 1, 0]])
+    expected = [[[6.0]], [[0.6]], [[0.6]], [[3 / 21]], [[3 / 21]], [3 / 21]]
+    assert_same(pcdets_overlaps(a, b), [torch.tensor(values) for values in expected])
+    assert MMCV["boxes_iou3d"](a * 0, b * 0).item() == 0
+
+
+def test_overlaps_export(tmp_path):
+    pairs = [tuple(scene(n)[1]) for n in (3, 8, 30, 1, 0)]
+    assert_exports(pcdets_overlaps, pairs[:2], pairs[2:], tmp_path / "m.onnx", dynamo=False)

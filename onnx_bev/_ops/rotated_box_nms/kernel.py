@@ -15,7 +15,7 @@ from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.kdtree import kd_order, leaf_count, span
 from onnx_bev._compute.sorting import INDEX_BITS, sort_key
 from onnx_bev._opdef import Array
-from onnx_bev._ops.common.boxes.kernel import COS, HALF_H, HALF_W, SIN, X, Y, area, iou, measure
+from onnx_bev._ops.common.boxes.kernel import X, Y, area, iou, measure, reach
 
 _LEAF_SIZE = 32
 _DEEPEST = 64
@@ -42,10 +42,8 @@ def _measure(boxes: Array, shapes: Array, bounds: Array) -> None:
     """Fill in each box's shape, as `iou` takes it, and its bounds."""
     for box in range(len(boxes)):
         measure(boxes, box, shapes)
-        x, y, cos, sin = shapes[box, X], shapes[box, Y], shapes[box, COS], shapes[box, SIN]
-        half_w, half_h = shapes[box, HALF_W], shapes[box, HALF_H]
-        reach_x = half_w * abs(cos) + half_h * abs(sin)
-        reach_y = half_w * abs(sin) + half_h * abs(cos)
+        x, y = shapes[box, X], shapes[box, Y]
+        reach_x, reach_y = reach(shapes, box)
         bounds[box, _RIGHT], bounds[box, _MINUS_LEFT] = x + reach_x, reach_x - x
         bounds[box, _TOP], bounds[box, _MINUS_BOTTOM] = y + reach_y, reach_y - y
         bounds[box, _AREA] = area(shapes, box)

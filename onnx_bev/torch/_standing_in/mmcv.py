@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _attention, _inside, _neighbours, _nms, _points, _scatter
+from onnx_bev.torch import _attention, _inside, _neighbours, _nms, _overlaps, _points, _scatter
 from onnx_bev.torch._apply import require
 
 
@@ -108,10 +108,15 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
 
 REPLACEMENTS = {
     "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
+    "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _overlaps.box_iou_rotated},
     "mmcv.ops.furthest_point_sample": {"FurthestPointSampling": _points.furthest_point_sample},
     "mmcv.ops.gather_points": {"GatherPoints": _neighbours.gather_points},
     "mmcv.ops.group_points": {"GroupingOperation": _points.grouping_operation},
-    "mmcv.ops.iou3d": {"nms3d": _nms.nms3d},
+    "mmcv.ops.iou3d": {
+        "boxes_iou3d": _overlaps.boxes_iou3d,
+        "boxes_overlap_bev": _overlaps.boxes_overlap_bev,
+        "nms3d": _nms.nms3d,
+    },
     "mmcv.ops.knn": {"KNN": _neighbours.knn},
     "mmcv.ops.multi_scale_deform_attn": {
         "MultiScaleDeformableAttnFunction": _attention.multi_scale_deformable_attn,

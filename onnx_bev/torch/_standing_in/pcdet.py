@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _inside, _neighbours, _nms, _points, _pooling
+from onnx_bev._ops.boxes_overlap_bev.spec import IOU
+from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling
 from onnx_bev.torch._unsupported import unsupported_function
 
 _MARGIN, _CPU_MARGIN = 1e-5, 1e-2
@@ -72,6 +73,23 @@ def _points_in_boxes_cpu(boxes: Tensor, points: Tensor, point_indices: Tensor) -
     point_indices[:] = _inside.is_inside(points, boxes[:, None], _CPU_MARGIN).int()
 
 
+def _boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    return _overlaps.overlap(boxes_a, boxes_b, IOU)
+
+
+def _boxes_aligned_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    return _overlaps.aligned_iou3d(boxes_a, boxes_b)[:, None]
+
+
+def _filling(function: Callable[..., Tensor]) -> Callable[..., None]:
+    """The extension's form of a function of two sets of boxes, which is given its output."""
+
+    def fill(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
+        out[:] = function(boxes_a, boxes_b)
+
+    return fill
+
+
 def _lacking(*names: str) -> dict[str, Any]:
     """For functions that ask for a GPU before they reach the extension, which would refuse them."""
     return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
@@ -99,6 +117,10 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
         "roipoint_pool3d.roipoint_pool3d_cuda",
     )
 }
+EXTENSIONS["pcdet.ops.iou3d_nms.iou3d_nms_cuda"].update(
+    boxes_iou_bev_cpu=_filling(_boxes_iou_bev),
+    boxes_overlap_bev_gpu=_filling(_overlaps.boxes_overlap_bev),
+)
 EXTENSIONS["pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda"].update(
     points_in_boxes_cpu=_points_in_boxes_cpu
 )
@@ -107,8 +129,10 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
         "nms_gpu": _nms_gpu,
-        **_lacking("boxes_iou_bev", "boxes_iou3d_gpu"),
-        **_lacking("boxes_aligned_iou3d_gpu", "paired_boxes_iou3d_gpu"),
+        "boxes_aligned_iou3d_gpu": _boxes_aligned_iou3d_gpu,
+        "boxes_iou3d_gpu": _overlaps.boxes_iou3d,
+        "boxes_iou_bev": _boxes_iou_bev,
+        "paired_boxes_iou3d_gpu": _overlaps.aligned_iou3d,
     },
     "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _lacking("VoxelQuery"),
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {

@@ -1,4 +1,4 @@
-"""The IoU of two rotated rectangles, for kernels.
+"""The overlap of two rotated rectangles, for kernels.
 
 In the frame of the smaller box, that box is |x| <= w, |y| <= h. By Green's theorem, the area that
 the other box shares with it is the sum, over the other's edges, of the integral of y clipped to
@@ -38,6 +38,14 @@ def area(shapes: Array, box: int) -> float:
 
 
 @helper
+def reach(shapes: Array, box: int) -> tuple[float, float]:
+    """How far a box reaches from its middle, along x and along y."""
+    half_w, half_h = shapes[box, HALF_W], shapes[box, HALF_H]
+    cos, sin = abs(shapes[box, COS]), abs(shapes[box, SIN])
+    return half_w * cos + half_h * sin, half_w * sin + half_h * cos
+
+
+@helper
 def _clip(value: float, limit: float) -> float:
     return min(max(value, -limit), limit)
 
@@ -62,7 +70,7 @@ def _under_edge(x0: float, y0: float, x1: float, y1: float, w: float, h: float) 
 
 
 @helper
-def _shared_area(shapes: Array, frame: int, other: int) -> float:
+def _integral(shapes: Array, frame: int, other: int) -> float:
     cos, sin = shapes[frame, COS], shapes[frame, SIN]
     dx = shapes[other, X] - shapes[frame, X]
     dy = shapes[other, Y] - shapes[frame, Y]
@@ -81,12 +89,16 @@ def _shared_area(shapes: Array, frame: int, other: int) -> float:
 
 
 @helper
-def iou(shapes: Array, a: int, b: int) -> float:
-    """The IoU of two boxes that both have an area."""
+def shared_area(shapes: Array, a: int, b: int) -> float:
     if area(shapes, a) > area(shapes, b):
         a, b = b, a
-    smaller, larger = area(shapes, a), area(shapes, b)
-    shared = min(_shared_area(shapes, a, b), smaller)
-    if shared > NEGLIGIBLE * smaller:
-        return shared / (smaller + larger - shared)
-    return 0.0
+    smaller = area(shapes, a)
+    shared = min(_integral(shapes, a, b), smaller)
+    return shared if shared > NEGLIGIBLE * smaller else 0.0
+
+
+@helper
+def iou(shapes: Array, a: int, b: int) -> float:
+    """The IoU of two boxes that both have an area."""
+    shared = shared_area(shapes, a, b)
+    return shared / (area(shapes, a) + area(shapes, b) - shared)

@@ -45,7 +45,7 @@ def _divide(g: Trace, top: Term, bottom: Term) -> Term:
 
 
 def _corners(frame: Boxes, others: Boxes) -> tuple[Term, Term]:
-    """The x and y of the others' corners, `[4, N]`, as seen from the one box `frame`."""
+    """The x and y of the others' corners, `[4, N]`, as seen from the boxes of `frame`."""
     dx, dy = others.x - frame.x, others.y - frame.y
     turn_cos = others.cos * frame.cos + others.sin * frame.sin
     turn_sin = others.sin * frame.cos - others.cos * frame.sin
@@ -55,7 +55,7 @@ def _corners(frame: Boxes, others: Boxes) -> tuple[Term, Term]:
     return x, y
 
 
-def _shared_area(g: Trace, frame: Boxes, others: Boxes) -> Term:
+def _integral(g: Trace, frame: Boxes, others: Boxes) -> Term:
     w, h = frame.half_w, frame.half_h
     x0, y0 = _corners(frame, others)
     x1, y1 = x0.take(_NEXT_CORNER), y0.take(_NEXT_CORNER)
@@ -70,10 +70,14 @@ def _shared_area(g: Trace, frame: Boxes, others: Boxes) -> Term:
     return g.ReduceSum((end - start) * mean, [0], keepdims=0)
 
 
+def shared_area(g: Trace, boxes: Boxes, others: Boxes) -> Term:
+    """The float64 area that each of the others shares with the one box, or with its own."""
+    smaller = g.Min(boxes.area(), others.area())
+    shared = g.Min(_integral(g, boxes, others), smaller)
+    return g.Where(shared > smaller * _F(NEGLIGIBLE), shared, _F(0))
+
+
 def iou(g: Trace, box: Boxes, others: Boxes) -> Term:
     """The float64 IoU of one box with each of the others."""
-    area, other_areas = box.area(), others.area()
-    smaller = g.Min(area, other_areas)
-    shared = g.Min(_shared_area(g, box, others), smaller)
-    ratio = _divide(g, shared, area + other_areas - shared)
-    return g.Where(shared > smaller * _F(NEGLIGIBLE), ratio, _F(0))
+    shared = shared_area(g, box, others)
+    return _divide(g, shared, box.area() + others.area() - shared)

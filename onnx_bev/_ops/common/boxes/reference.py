@@ -20,7 +20,7 @@ def _corners(box: Array, origin: Array) -> list[complex]:
     ]
 
 
-def iou(a: Array, b: Array) -> float:
+def shared_area(a: Array, b: Array) -> float:
     """Clip one box by each edge of the other (Sutherland-Hodgman). Points are complex numbers."""
     if min(*a[3:5], *b[3:5]) <= 0:
         return 0.0
@@ -36,6 +36,11 @@ def iou(a: Array, b: Array) -> float:
             if left_p * left_q < 0:
                 clipped.append(p + (q - p) * (left_p / (left_p - left_q)))
         polygon = clipped
-    areas = (a[3] * a[4], b[3] * b[4])
-    shared = min(*areas, sum((p.conjugate() * q).imag for p, q in _edges(polygon)) / 2)
-    return shared / (sum(areas) - shared) if shared > NEGLIGIBLE * min(areas) else 0.0
+    smaller = min(a[3] * a[4], b[3] * b[4])
+    shared = min(smaller, sum((p.conjugate() * q).imag for p, q in _edges(polygon)) / 2)
+    return shared if shared > NEGLIGIBLE * smaller else 0.0
+
+
+def iou(a: Array, b: Array) -> float:
+    shared = shared_area(a, b)
+    return shared / (a[3] * a[4] + b[3] * b[4] - shared) if shared else 0.0
