@@ -39,8 +39,6 @@ SIDE = CELLS // STRIDE
 LEAST_SCORE, MOST_OVERLAP = 0.38, 0.05
 
 STEPS, LEARNING_RATE = 4500, 4e-3
-NEAR = 1.0
-"""A box is right if a true one of its class has its centre within this many metres."""
 
 
 # The network
@@ -240,21 +238,6 @@ def train(steps: int, output: Path) -> None:
 # Evaluation
 
 
-def tally(scene: streets.Scene, boxes: np.ndarray, labels: np.ndarray) -> Counter[str]:
-    """Match boxes, best first, to the true ones. One on a hidden object counts for nothing."""
-    counts = Counter(visible=int((scene.labels >= 0).sum()))
-    is_unmatched = np.ones(len(scene.boxes), bool)
-    for box, label in zip(boxes, labels, strict=True):
-        is_near = is_unmatched & (np.linalg.norm(scene.boxes[:, :3] - box[:3], axis=1) < NEAR)
-        matches = np.flatnonzero(is_near & (scene.labels == label))
-        if len(matches):
-            is_unmatched[matches[0]] = False
-            counts["right"] += 1
-        elif not (is_near & (scene.labels < 0)).any():
-            counts["wrong"] += 1
-    return counts
-
-
 def evaluate(seed: int, scenes: int, model: Path, blank_cameras: bool) -> None:
     """Run the exported file on streets that training never saw."""
     session = onnx_bev.InferenceSession(model)
@@ -266,7 +249,7 @@ def evaluate(seed: int, scenes: int, model: Path, blank_cameras: bool) -> None:
         if blank_cameras:
             feed["images"][:] = 0
         boxes, labels = session.run(["boxes", "labels"], feed)
-        counts += tally(scene, boxes, labels)
+        counts += streets.score(scene, boxes, labels)
 
     found = counts["right"] + counts["wrong"]
     print(f"{scenes} streets, {counts['visible']} visible objects, {counts['right']} found")

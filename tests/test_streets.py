@@ -50,3 +50,22 @@ def test_the_calibration_takes_a_cones_points_to_its_pixels():
             colours += list(np.asarray(image)[v[seen], u[seen]])
     is_cone = np.array(colours)[:, 0] > 150
     assert len(colours) > 200 and is_cone.mean() > 0.8
+
+
+def _cubes_at(*xs):
+    return np.float32([[x, 0, 0, 1, 1, 1, 0] for x in xs]).reshape(-1, 7)
+
+
+def test_what_counts_as_right():
+    true_boxes = _cubes_at(0, 10, 20, 30, 40, 40.5)
+    scene = streets.Scene([], None, None, None, true_boxes, np.array([0, 1, 0, -1, 0, 0]))
+    # Right; the same again; of another class; too far; on a hidden object; two that are both right
+    # only if the first takes the true box that it overlaps most.
+    found = _cubes_at(0.5, 0, 10, 20.7, 30, 40.4, 39.8)
+    assert streets.score(scene, found, [0] * 7) == {"visible": 5, "right": 3, "wrong": 3}
+    assert streets.score(scene, found[3:4], [0], least_iou=0.1)["right"] == 1
+    assert streets.score(scene, _cubes_at(), []) == {"visible": 5}
+    with pytest.raises(onnx_bev.InputError, match="'labels' has shape"):
+        streets.score(scene, found, [0])
+    with pytest.raises(onnx_bev.InputError, match="'least_iou' is 0"):
+        streets.score(scene, found, [0] * 7, 0)

@@ -7,8 +7,9 @@ import numpy as np
 from onnx_bev._errors import InputError
 from onnx_bev.streets import _layout, _sensors
 from onnx_bev.streets._scene import CLASSES, Scene
+from onnx_bev.streets._scoring import score
 
-__all__ = ["CLASSES", "Scene", "generate"]
+__all__ = ["CLASSES", "Scene", "generate", "score"]
 
 _LEAST_POINTS = 5
 """An object that fewer lidar points fall on counts as hidden."""

@@ -60,16 +60,6 @@ def test_decoding_undoes_the_targets():
     np.testing.assert_allclose(np.sin(boxes[:, 6] - true[:, 6]), 0, atol=1e-4)
 
 
-def test_what_counts_as_right():
-    def at(*xs):
-        return np.float32([[x, 0, 0, 1, 1, 1, 0] for x in xs])
-
-    scene = streets.Scene([], None, None, None, at(0, 10, 20, 30), np.array([0, 1, 0, -1]))
-    # Right; the same again; of another class; too far; on a hidden object.
-    counts = detector.tally(scene, at(0.9, 0, 10, 21.1, 30), np.zeros(5, int))
-    assert counts == {"visible": 3, "right": 1, "wrong": 3}
-
-
 def test_it_imports_nothing_private_and_no_other_script():
     nodes = ast.walk(ast.parse(Path(detector.__file__).read_text("utf-8")))
     imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from importlib import resources
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnx
 from onnx_bev._cli.demo.scenes import network_cameras
 from onnx_bev._opdef import Array
 from onnx_bev.geometry import Grid
-from onnx_bev.streets import Scene
+from onnx_bev.streets import Scene, score
 
 # What it was trained with. A test compares the feed with that of the training script.
 _REACH = 38.4
@@ -31,11 +32,11 @@ def feed(scene: Scene) -> dict[str, Array]:
 
 
 def verdict(scene: Scene, boxes: Array, labels: Array) -> str:
-    is_in_range = (abs(scene.boxes[:, :2]) < _REACH).all(axis=1) & (scene.labels >= 0)
-    distances = np.linalg.norm(scene.boxes[:, None, :3] - boxes[:, :3], axis=2)
-    matches = (distances < 1) & (scene.labels[:, None] == labels)
+    is_in_range = (abs(scene.boxes[:, :2]) < _REACH).all(axis=1)
+    in_range = dataclasses.replace(scene, labels=np.where(is_in_range, scene.labels, -1))
+    counts = score(in_range, boxes, labels)
     return (
         f"The detector, trained on generated streets, gave {len(boxes)} boxes. They match "
-        f"{matches[is_in_range].any(axis=1).sum()} of the {is_in_range.sum()} labelled objects "
-        "in its range, by class and to within 1 m."
+        f"{counts['right']} of the {counts['visible']} labelled objects in its range, by class "
+        "and by overlap."
     )
