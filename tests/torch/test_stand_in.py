@@ -55,7 +55,7 @@ def test_the_real_mmcv_lite(tmp_path):
 
         xyz = torch.rand(1, 9, 3)
         for name, call in {
-            "roiaware_pool3d_forward": lambda: ops.RoIAwarePool3d(2)(torch.ones(1, 7), xyz[0], xyz[0]),
+            "roi_align_forward": lambda: ops.RoIAlign(2)(torch.ones(1, 1, 4, 4), torch.zeros(1, 5)),
             "min_radius": lambda: ops.ball_query(0.1, 1, 2, xyz, xyz),
             "sampling_with_dist": lambda: ops.PointsSampler([2], ["F-FPS"])(xyz, xyz.transpose(1, 2)),
         }.items():

@@ -7,8 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _attention, _inside, _neighbours, _nms, _overlaps, _points, _scatter
+from onnx_bev.torch import (
+    _attention,
+    _inside,
+    _neighbours,
+    _nms,
+    _overlaps,
+    _points,
+    _rois,
+    _scatter,
+)
 from onnx_bev.torch._apply import require
+
+_BOXES = _rois.Convention(z_is_bottom=True, margin=0)
 
 
 def _attention_on_the_cpu(
@@ -97,6 +108,19 @@ def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     return _inside.is_inside(points[:, :, None], _inside.from_bottom(boxes)[:, None], 0).int()
 
 
+def _roiaware_pool3d(
+    rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, max_pts_per_voxel: int, mode: int
+) -> Tensor:
+    kind = {0: "max", 1: "mean"}[mode]
+    return _rois.pool_voxels(rois, pts, pts_feature, out_size, max_pts_per_voxel, kind, _BOXES)
+
+
+def _roipoint_pool3d(
+    points: Tensor, point_features: Tensor, boxes3d: Tensor, num_sampled_points: int = 512
+) -> tuple[Tensor, Tensor]:
+    return _rois.pool_points(points, point_features, boxes3d, num_sampled_points, _BOXES)
+
+
 EXTENSIONS: dict[str, dict[str, Any]] = {
     "mmcv._ext": {
         "dynamic_point_to_voxel_backward": _dynamic_point_to_voxel_backward,
@@ -128,6 +152,8 @@ REPLACEMENTS = {
         "points_in_boxes_cpu": _points_in_boxes_all,
         "points_in_boxes_part": _inside.points_in_boxes_part,
     },
+    "mmcv.ops.roiaware_pool3d": {"RoIAwarePool3dFunction": _roiaware_pool3d},
+    "mmcv.ops.roipoint_pool3d": {"RoIPointPool3dFunction": _roipoint_pool3d},
     "mmcv.ops.scatter_points": {
         "_DynamicScatter": _scatter.dynamic_scatter,
         "DynamicScatter.forward": _scatter_all_frames,

@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from onnx_bev._ops.boxes_overlap_bev.spec import IOU
-from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling
+from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling, _rois
+from onnx_bev.torch._apply import require
 from onnx_bev.torch._unsupported import unsupported_function
 
 _MARGIN, _CPU_MARGIN = 1e-5, 1e-2
 """How far beyond its sides a box reaches, in OpenPCDet's GPU code and in its CPU code."""
+_BOXES = _rois.Convention(z_is_bottom=False, margin=_MARGIN)
 
 
 def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
@@ -71,6 +73,26 @@ def _points_in_boxes_gpu(points: Tensor, boxes: Tensor) -> Tensor:
 
 def _points_in_boxes_cpu(boxes: Tensor, points: Tensor, point_indices: Tensor) -> None:
     point_indices[:] = _inside.is_inside(points, boxes[:, None], _CPU_MARGIN).int()
+
+
+def _roiaware_pool3d(
+    rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, limit: int, pool_method: str
+) -> Tensor:
+    kind = {"max": "max", "avg": "mean"}[pool_method]
+    return _rois.pool_voxels(rois, pts, pts_feature, out_size, limit, kind, _BOXES)
+
+
+def _roipoint_pool3d(
+    points: Tensor,
+    point_features: Tensor,
+    boxes3d: Tensor,
+    pool_extra_width: float | Sequence[float],
+    num_sampled_points: int = 512,
+) -> tuple[Tensor, Tensor]:
+    require("RoIPointPool3d", "boxes3d", boxes3d, "B", "T", 7)
+    sizes = boxes3d[..., 3:6] + boxes3d.new_tensor(pool_extra_width)
+    enlarged = torch.cat([boxes3d[..., :3], sizes, boxes3d[..., 6:]], 2)
+    return _rois.pool_points(points, point_features, enlarged, num_sampled_points, _BOXES)
 
 
 def _boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
@@ -153,5 +175,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
     },
     "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": {
         "points_in_boxes_gpu": _points_in_boxes_gpu,
+        "RoIAwarePool3dFunction": _roiaware_pool3d,
     },
+    "pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils": {"RoIPointPool3dFunction": _roipoint_pool3d},
 }
