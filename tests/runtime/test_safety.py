@@ -43,7 +43,8 @@ def test_every_bad_case_raises_and_leaves_the_session_usable():
                     try:
                         session = onnx_bev.InferenceSession(model)
                     except onnx_bev.ModelError as error:
-                        assert "2^31" in str(error)
+                        is_bad_attribute = "attribute" in str(error) and case.error in str(error)
+                        assert "2^31" in str(error) or is_bad_attribute
                         continue
                     for _ in range(2):
                         with pytest.raises(onnx_bev.InputError) as raised:

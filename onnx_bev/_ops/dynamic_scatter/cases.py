@@ -32,7 +32,7 @@ CASES = (
     _CLOUD.but("mean", reduce_type="mean"),
     _CLOUD.but("sum_of_float16", reduce_type="sum", feats=_CLOUD.inputs["feats"].astype("f2")),
     Case("defaults", _SMALL.inputs),
-    _CLOUD.but("vast_grid", coors=_rng.choice(np.int32([0, _LARGEST - 1, _LARGEST]), (500, 5))),
+    _CLOUD.but("vast_grid", coors=_rng.choice([0, _LARGEST - 1, _LARGEST], (500, 5)).astype("i4")),
     _NOT_FINITE,
     _NOT_FINITE.but("not_finite_mean", reduce_type="mean"),
     _SMALL.but("all_dropped", coors=[[-1, 0]] * 4),
