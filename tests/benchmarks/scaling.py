@@ -46,6 +46,10 @@ def _jobs(times):
         "indices_batch_cnt": balls["center_xyz_batch_cnt"],
     }
     yield "grouping", "StackGroupPoints", grouped, {}, ()
+    pillars = {"feats": grouped["features"], "coors": ((points[:, :2] + 200) * 5).astype("i4")}
+    yield "dynamic scatter", "DynamicScatter", pillars, {}, ()
+    boxes = workloads.tiled(workloads.proposals(500), times).T[None].copy()
+    yield "points in boxes", "PointsInBox", {"boxes": boxes, "pts": points[None]}, {}, ()
     yield "attention", "MultiScaleDeformableAttn", workloads.attention(6 * times), {}, ()
 
 

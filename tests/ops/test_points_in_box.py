@@ -10,7 +10,7 @@ from tests.support import assert_same
 @given(
     generators,
     st.integers(0, 3),
-    st.sampled_from([0, 1, 16, 17, 150]),
+    st.sampled_from([0, 1, 16, 17, 150, 600]),
     st.integers(0, 200),
     st.sampled_from([0, 1e-5, 0.25]),
 )

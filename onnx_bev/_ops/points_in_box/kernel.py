@@ -1,7 +1,8 @@
 """Each point walks down a k-d tree of its frame's boxes, and tests a leaf's boxes at once.
 
-A node knows its lowest box. So once a point is in a box, it skips every node with only later ones,
-and boxes that pile up on one object cost little.
+A step goes down four levels, and tests the 16 nodes there at once: those below node k are 16k to
+16k + 15. A node knows its lowest box. So once a point is in a box, it skips every node with only
+later ones, and boxes that pile up on one object cost little.
 """
 
 from __future__ import annotations
@@ -18,7 +19,9 @@ from onnx_bev._compute.simd import highest_bit, less, load, splat
 from onnx_bev._opdef import Array
 
 _LEAF_SIZE = 16
-_DEEPEST = 64
+_LEVELS = 4
+_FAN = 2**_LEVELS
+_MOST_WAITING = _FAN * 32 // _LEVELS
 _NOBODY = 2**31 - 1
 _SLACK = 1e-5
 """Bounds are wider than their box by this share of its size: far more than float32 rounds by."""
@@ -31,7 +34,7 @@ class _Trees(NamedTuple):
     """A tree for each frame. They all have one shape."""
 
     bounds: Array
-    """`[frames, nodes, 2, 3]`: the least and the greatest x, y, z that a node's boxes reach."""
+    """`[frames, 2, 3, nodes]`: the least and the greatest x, y, z that a node's boxes reach."""
     lowest: Array
     """`[frames, nodes]`: each node's lowest box."""
     members: Array
@@ -50,7 +53,7 @@ def _set_shape(shapes: Array, place: int, boxes: Array, box: int) -> None:
 
 
 @helper
-def _widen(bounds: Array, shapes: Array, place: int, margin: float) -> None:
+def _widen(bounds: Array, node: int, shapes: Array, place: int, margin: float) -> None:
     """Make a leaf's bounds cover one more box."""
     half_x = abs(np.float64(shapes[_HALF_X, place])) + margin
     half_y = abs(np.float64(shapes[_HALF_Y, place])) + margin
@@ -60,8 +63,11 @@ def _widen(bounds: Array, shapes: Array, place: int, margin: float) -> None:
     slack = (half_x + half_y + half_z + 1) * _SLACK
     for axis in range(3):
         middle, reach = shapes[_X + axis, place], reaches[axis] + slack
-        bounds[0, axis] = min(bounds[0, axis], middle - reach)
-        bounds[1, axis] = max(bounds[1, axis], middle + reach)
+        # One step outward makes up for rounding to float32.
+        least = np.nextafter(np.float32(middle - reach), np.float32(-np.inf))
+        greatest = np.nextafter(np.float32(middle + reach), np.float32(np.inf))
+        bounds[0, axis, node] = min(bounds[0, axis, node], least)
+        bounds[1, axis, node] = max(bounds[1, axis, node], greatest)
 
 
 @helper
@@ -69,8 +75,8 @@ def _join_children(bounds: Array, lowest: Array, node: int) -> None:
     left, right = 2 * node, 2 * node + 1
     lowest[node] = min(lowest[left], lowest[right])
     for axis in range(3):
-        bounds[node, 0, axis] = min(bounds[left, 0, axis], bounds[right, 0, axis])
-        bounds[node, 1, axis] = max(bounds[left, 1, axis], bounds[right, 1, axis])
+        bounds[0, axis, node] = min(bounds[0, axis, left], bounds[0, axis, right])
+        bounds[1, axis, node] = max(bounds[1, axis, left], bounds[1, axis, right])
 
 
 @kernel
@@ -93,7 +99,7 @@ def _build(all_boxes: Array, margin: float, trees: _Trees) -> None:
             filled[leaf] += 1
             trees.members[frame, leaf, place] = lowest[leaves + leaf] = box
             _set_shape(trees.shapes[frame, leaf], place, boxes, box)
-            _widen(bounds[leaves + leaf], trees.shapes[frame, leaf], place, margin)
+            _widen(bounds, leaves + leaf, trees.shapes[frame, leaf], place, margin)
         for node in range(leaves - 1, 0, -1):
             _join_children(bounds, lowest, node)
 
@@ -125,37 +131,57 @@ def _holders(shapes: Array, leaf: int, px: Any, py: Any, pz: Any, margin: Any) -
 
 
 @helper
-def _reaches(bounds: Array, node: int, x: Any, y: Any, z: Any) -> bool:
-    """Bounds are finite, so this is false for a point that is not."""
-    row = np.uint64(node)
-    above_least = (x >= bounds[row, 0, 0]) & (y >= bounds[row, 0, 1]) & (z >= bounds[row, 0, 2])
-    return (
-        above_least & (x <= bounds[row, 1, 0]) & (y <= bounds[row, 1, 1]) & (z <= bounds[row, 1, 2])
-    )
+def _between(bounds: Array, axis: int, first: int, value: Any) -> int:
+    nodes, values = bounds.shape[2], splat(value, _FAN)
+    least = load(bounds, axis * nodes + first, _FAN)
+    greatest = load(bounds, (3 + axis) * nodes + first, _FAN)
+    return less(least, values) & less(values, greatest)
+
+
+@helper
+def _reaching(bounds: Array, first: int, x: Any, y: Any, z: Any) -> int:
+    """A bit for each node from `first` on whose bounds hold the point, which is then finite."""
+    in_plane = _between(bounds, 0, first, x) & _between(bounds, 1, first, y)
+    return in_plane & _between(bounds, 2, first, z)
+
+
+@helper
+def _push(stack: Array, depth: int, lowest: Array, first: int, bits: int) -> int:
+    """Add the nodes of `bits`, with the one that has the lowest box on top. Returns the depth."""
+    on_top = -1
+    while bits:
+        bit = highest_bit(bits)
+        bits ^= 1 << bit
+        node = first + bit
+        if on_top >= 0 and lowest[np.uint64(on_top)] < lowest[np.uint64(node)]:
+            stack[np.uint64(depth - 1)] = node
+        else:
+            on_top = node
+        stack[np.uint64(depth)] = on_top
+        depth += 1
+    return depth
 
 
 @helper
 def _first_box(tree: _Trees, x: Any, y: Any, z: Any, margin: Any, stack: Array) -> int:
     """`tree` is one frame's."""
     leaves, best = len(tree.members), _NOBODY
-    stack[0] = 1
-    depth = int(_reaches(tree.bounds, 1, x, y, z))
+    # Start on the level from which whole steps lead to the leaves. It has the nodes top to 2 * top.
+    top = 1 << highest_bit(leaves) % _LEVELS
+    on_top_level = _reaching(tree.bounds, top, x, y, z) & (1 << top) - 1
+    depth = _push(stack, 0, tree.lowest, top, on_top_level)
     while depth:
         depth -= 1
         node = stack[np.uint64(depth)]
         if tree.lowest[np.uint64(node)] >= best:
             continue
-        if node >= leaves:
-            holders = _holders(tree.shapes, node - leaves, x, y, z, margin)
-            if holders:
-                best = min(best, tree.members[node - leaves, highest_bit(holders)])
+        if node < leaves:
+            below = _reaching(tree.bounds, node * _FAN, x, y, z)
+            depth = _push(stack, depth, tree.lowest, node * _FAN, below)
             continue
-        # The child with the lower box goes on top. A child out of reach is written, but not kept.
-        left, right = 2 * node, 2 * node + 1
-        later = left + (tree.lowest[np.uint64(right)] > tree.lowest[np.uint64(left)])
-        for child in (later, later ^ 1):
-            stack[np.uint64(depth)] = child
-            depth += _reaches(tree.bounds, child, x, y, z)
+        holders = _holders(tree.shapes, node - leaves, x, y, z, margin)
+        if holders:
+            best = min(best, tree.members[node - leaves, highest_bit(holders)])
     return -1 if best == _NOBODY else best
 
 
@@ -163,7 +189,7 @@ def _first_box(tree: _Trees, x: Any, y: Any, z: Any, margin: Any, stack: Array) 
 def _search(trees: _Trees, pts: Array, margin: Any, found: Array, start: int, stop: int) -> None:
     """`start` and `stop` count through the points of all frames."""
     count = pts.shape[1]
-    stack = np.empty(_DEEPEST, np.int64)
+    stack = np.empty(_MOST_WAITING, np.int64)
     for frame in range(start // count, (stop - 1) // count + 1):
         tree = _Trees(
             trees.bounds[frame], trees.lowest[frame], trees.members[frame], trees.shapes[frame]
@@ -174,8 +200,10 @@ def _search(trees: _Trees, pts: Array, margin: Any, found: Array, start: int, st
 
 
 def _empty_trees(frames: int, leaves: int) -> _Trees:
-    bounds = np.empty((frames, 2 * leaves, 2, 3))
-    bounds[:, :, 0], bounds[:, :, 1] = np.inf, -np.inf
+    bounds = np.empty(
+        (frames, 2, 3, 2 * leaves + _FAN), np.float32
+    )  # a load may pass the last node
+    bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
     return _Trees(
         bounds,
         np.full((frames, 2 * leaves), _NOBODY, np.int32),
@@ -192,6 +220,6 @@ def run(ctx: Context, boxes: Array, pts: Array, *, margin: float) -> tuple[Array
     leaves = leaf_count(boxes.shape[2], _LEAF_SIZE)
     trees = _empty_trees(len(boxes), leaves)
     _build(boxes, margin, trees)
-    nanoseconds = found.size * 10 * leaves.bit_length()
+    nanoseconds = found.size * 5 * leaves.bit_length()
     ctx.split(found.size, nanoseconds, _search, trees, pts, np.float32(margin), found)
     return (found,)
