@@ -25,7 +25,9 @@ from onnx_bev._ops.registry import operators
 __all__ = [
     "bev_pool_v3",
     "bev_pool_v3_grad",
+    "boxes_overlap_bev",
     "draw_gaussian_to_heatmap",
+    "dynamic_scatter",
     "furthest_point_sample",
     "furthest_point_sampling",
     "furthest_point_sampling_with_dist",
@@ -33,6 +35,7 @@ __all__ = [
     "grouping_operation",
     "multi_scale_deformable_attn",
     "nms3d",
+    "points_in_box",
     "rotated_box_nms",
     "select_with_bytes_mask",
     "sparse_conv",
@@ -312,6 +315,26 @@ def voxelization(
     return tuple(array[: voxel_num[0]] for array in rows)
 
 
+def dynamic_scatter(
+    feats: ArrayLike, coors: ArrayLike, reduce_type: str = "max"
+) -> tuple[NDArray[np.floating[Any]], _Ints, _Ints, _Ints]:
+    """Reduce the features of the points that share a voxel.
+
+    Args:
+        feats: `[N, C]`.
+        coors: `[N, K]`, each point's voxel. A point with a negative coordinate is dropped.
+        reduce_type: "sum", "mean" or "max".
+
+    Returns:
+        For the V distinct voxels, in sorted order: their features `[V, C]`, their coordinates
+        `[V, K]`, each point's voxel or -1 `[N]`, and their numbers of points `[V]`.
+
+    Raises:
+        InputError: A shape or `reduce_type` is wrong.
+    """
+    return _call("DynamicScatter", (feats, coors), reduce_type=reduce_type)
+
+
 def furthest_point_sampling(
     point_xyz: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int
 ) -> _Ints:
@@ -419,6 +442,62 @@ def grouping_operation(
         InputError: An index is outside its frame, or the counts do not add up to N and M.
     """
     return stack_group_points(features, features_batch_cnt, indices, indices_batch_cnt)
+
+
+def points_in_box(boxes: ArrayLike, pts: ArrayLike, *, margin: float = 0.0) -> _Ints:
+    """Find the first box that holds each point.
+
+    Args:
+        boxes: `[B, 7, T]`, a column for each box: its middle's x, y, z, then dx, dy, dz and yaw.
+        pts: `[B, N, 3]`.
+        margin: How far beyond its sides a box reaches.
+
+    Returns:
+        `[B, N]`, with -1 for a point in no box.
+
+    Raises:
+        InputError: A box is not finite, a shape is wrong, or the margin is negative.
+    """
+    return _call("PointsInBox", (boxes, pts), margin=margin)
+
+
+def boxes_overlap_bev(
+    boxes_a: ArrayLike,
+    boxes_b: ArrayLike,
+    *,
+    format_flag: int = 1,
+    clockwise: bool = True,
+    mode_flag: int = 0,
+    aligned: bool = False,
+    margin: float = 1e-5,
+) -> _Floats:
+    """Measure how much boxes overlap in the x-y plane.
+
+    Args:
+        boxes_a: `[N, 5]` or `[N, 7]`.
+        boxes_b: `[M, 5]` or `[M, 7]`.
+        format_flag: 1 if a box is x, y, dx, dy, yaw; 3 if it is x, y, z, dx, dy, dz, yaw.
+        clockwise: The yaw turns from x towards y, which is clockwise in an image.
+        mode_flag: 0 for the shared area, 1 for the IoU, and 2 for the shared area over that of the
+            box of `boxes_a`.
+        aligned: Compare only row i with row i.
+        margin: No effect. Only 1e-5 is accepted.
+
+    Returns:
+        `[N, M]`, or `[N]` if aligned.
+
+    Raises:
+        InputError: A shape or an attribute is wrong, or a value is not finite.
+    """
+    return _call(
+        "BoxesOverlapBev",
+        (boxes_a, boxes_b),
+        format_flag=format_flag,
+        clockwise=clockwise,
+        mode_flag=mode_flag,
+        aligned=aligned,
+        margin=margin,
+    )
 
 
 def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> NDArray[np.int64]:

@@ -13,10 +13,13 @@ from onnx_bev.torch import (
     _attention,
     _boxes,
     _cameras,
+    _inside,
     _neighbours,
     _nms,
+    _overlaps,
     _points,
     _pooling,
+    _scatter,
     _select,
     _sparse,
     spconv,
@@ -26,11 +29,14 @@ from onnx_bev.torch._boxes import *  # noqa: F403
 from onnx_bev.torch._cameras import *  # noqa: F403
 from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._exporting.attempts import export
+from onnx_bev.torch._inside import *  # noqa: F403
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
 from onnx_bev.torch._nodes import translation_table
+from onnx_bev.torch._overlaps import *  # noqa: F403
 from onnx_bev.torch._points import *  # noqa: F403
 from onnx_bev.torch._pooling import *  # noqa: F403
+from onnx_bev.torch._scatter import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
@@ -39,9 +45,12 @@ __all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _attention.__all__
 __all__ += _boxes.__all__
 __all__ += _cameras.__all__
+__all__ += _inside.__all__
 __all__ += _neighbours.__all__
 __all__ += _nms.__all__
+__all__ += _overlaps.__all__
 __all__ += _points.__all__
 __all__ += _pooling.__all__
+__all__ += _scatter.__all__
 __all__ += _select.__all__
 __all__ += _sparse.__all__

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from onnx_bev.torch import _neighbours, _nms, _points, _pooling
+from onnx_bev._ops.boxes_overlap_bev.spec import IOU
+from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling, _rois
+from onnx_bev.torch._apply import require
 from onnx_bev.torch._unsupported import unsupported_function
+
+_MARGIN, _CPU_MARGIN = 1e-5, 1e-2
+"""How far beyond its sides a box reaches, in OpenPCDet's GPU code and in its CPU code."""
+_BOXES = _rois.Convention(z_is_bottom=False, margin=_MARGIN)
 
 
 def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
@@ -61,6 +67,51 @@ def _nms_gpu(
     return order[_nms.nms3d(boxes[order], scores[order], thresh)], None
 
 
+def _points_in_boxes_gpu(points: Tensor, boxes: Tensor) -> Tensor:
+    return _inside.first_box(points, boxes, _MARGIN)
+
+
+def _points_in_boxes_cpu(boxes: Tensor, points: Tensor, point_indices: Tensor) -> None:
+    point_indices[:] = _inside.is_inside(points, boxes[:, None], _CPU_MARGIN).int()
+
+
+def _roiaware_pool3d(
+    rois: Tensor, pts: Tensor, pts_feature: Tensor, out_size: Any, limit: int, pool_method: str
+) -> Tensor:
+    kind = {"max": "max", "avg": "mean"}[pool_method]
+    return _rois.pool_voxels(rois, pts, pts_feature, out_size, limit, kind, _BOXES)
+
+
+def _roipoint_pool3d(
+    points: Tensor,
+    point_features: Tensor,
+    boxes3d: Tensor,
+    pool_extra_width: float | Sequence[float],
+    num_sampled_points: int = 512,
+) -> tuple[Tensor, Tensor]:
+    require("RoIPointPool3d", "boxes3d", boxes3d, "B", "T", 7)
+    sizes = boxes3d[..., 3:6] + boxes3d.new_tensor(pool_extra_width)
+    enlarged = torch.cat([boxes3d[..., :3], sizes, boxes3d[..., 6:]], 2)
+    return _rois.pool_points(points, point_features, enlarged, num_sampled_points, _BOXES)
+
+
+def _boxes_iou_bev(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    return _overlaps.overlap(boxes_a, boxes_b, IOU)
+
+
+def _boxes_aligned_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
+    return _overlaps.aligned_iou3d(boxes_a, boxes_b)[:, None]
+
+
+def _filling(function: Callable[..., Tensor]) -> Callable[..., None]:
+    """The extension's form of a function of two sets of boxes, which is given its output."""
+
+    def fill(boxes_a: Tensor, boxes_b: Tensor, out: Tensor) -> None:
+        out[:] = function(boxes_a, boxes_b)
+
+    return fill
+
+
 def _lacking(*names: str) -> dict[str, Any]:
     """For functions that ask for a GPU before they reach the extension, which would refuse them."""
     return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
@@ -88,13 +139,22 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
         "roipoint_pool3d.roipoint_pool3d_cuda",
     )
 }
+EXTENSIONS["pcdet.ops.iou3d_nms.iou3d_nms_cuda"].update(
+    boxes_iou_bev_cpu=_filling(_boxes_iou_bev),
+    boxes_overlap_bev_gpu=_filling(_overlaps.boxes_overlap_bev),
+)
+EXTENSIONS["pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda"].update(
+    points_in_boxes_cpu=_points_in_boxes_cpu
+)
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
         "nms_gpu": _nms_gpu,
-        **_lacking("boxes_iou_bev", "boxes_iou3d_gpu"),
-        **_lacking("boxes_aligned_iou3d_gpu", "paired_boxes_iou3d_gpu"),
+        "boxes_aligned_iou3d_gpu": _boxes_aligned_iou3d_gpu,
+        "boxes_iou3d_gpu": _overlaps.boxes_iou3d,
+        "boxes_iou_bev": _boxes_iou_bev,
+        "paired_boxes_iou3d_gpu": _overlaps.aligned_iou3d,
     },
     "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _lacking("VoxelQuery"),
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {
@@ -113,4 +173,9 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
     },
+    "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": {
+        "points_in_boxes_gpu": _points_in_boxes_gpu,
+        "RoIAwarePool3dFunction": _roiaware_pool3d,
+    },
+    "pcdet.ops.roipoint_pool3d.roipoint_pool3d_utils": {"RoIPointPool3dFunction": _roipoint_pool3d},
 }
