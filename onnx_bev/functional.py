@@ -39,6 +39,7 @@ __all__ = [
     "stack_ball_query",
     "stack_group_points",
     "stack_knn",
+    "voxel_query",
     "voxelization",
 ]
 
@@ -531,3 +532,36 @@ def stack_knn(
     """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
     return _call("StackKnn", inputs, k=k)
+
+
+def voxel_query(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    center_coords: ArrayLike,
+    point_indices: ArrayLike,
+    *,
+    max_range: Sequence[int],
+    max_radius: float,
+    sample_num: int,
+) -> _Ints:
+    """Find the first voxels within a radius of each centre, among the cells around it.
+
+    Args:
+        xyz: `[N, 3]`, the position of each voxel.
+        center_xyz: The centres, `[M, 3]`.
+        center_coords: `[M, 4]`: each centre's frame, and its cell as z, y, x.
+        point_indices: `[B, Z, Y, X]`, each cell's row of `xyz`, or a negative number.
+        max_range: The cells to visit on each side, along z, y and x.
+        max_radius: The radius of the balls, which is inclusive.
+        sample_num: The voxels to find for each centre.
+
+    Returns:
+        Rows of `xyz`, `[M, sample_num]`. A row is filled up with its first hit, and an empty ball
+        starts with -1.
+
+    Raises:
+        InputError: A frame or a row is out of range, or a shape is wrong.
+    """
+    inputs = (xyz, center_xyz, center_coords, point_indices)
+    attrs = {"max_range": max_range, "max_radius": max_radius, "sample_num": sample_num}
+    return _call("VoxelQuery", inputs, **attrs)

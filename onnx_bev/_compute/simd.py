@@ -181,6 +181,20 @@ def less(_: Any, a: Any, b: Any) -> Any:
     return types.int64(a, b), emit
 
 
+@intrinsic(prefer_literal=True)
+def not_negative(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    """An integer with bit i set where element `offset + i` of an int32 array is at least 0."""
+    lanes = width.literal_value
+    register = ir.VectorType(_I32, lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(_address(context, builder, array, args, register), align=4)
+        mask = builder.icmp_signed(">=", values, ir.Constant(register, None))
+        return builder.zext(builder.bitcast(mask, ir.IntType(lanes)), _I64)
+
+    return types.int64(array, types.int64, width), emit
+
+
 @intrinsic
 def highest_bit(_: Any, bits: Any) -> Any:
     """The position of the highest set bit, of which there must be one."""

@@ -28,6 +28,7 @@ _FOLDERS = (
     "sparse_neighbors",
     "sparse_conv",
     "stack_knn",
+    "voxel_query",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

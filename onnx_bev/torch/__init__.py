@@ -19,6 +19,7 @@ from onnx_bev.torch import (
     _pooling,
     _select,
     _sparse,
+    _voxel_query,
     spconv,
 )
 from onnx_bev.torch._attention import *  # noqa: F403
@@ -34,6 +35,7 @@ from onnx_bev.torch._pooling import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
+from onnx_bev.torch._voxel_query import *  # noqa: F403
 
 __all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _attention.__all__
@@ -45,3 +47,4 @@ __all__ += _points.__all__
 __all__ += _pooling.__all__
 __all__ += _select.__all__
 __all__ += _sparse.__all__
+__all__ += _voxel_query.__all__

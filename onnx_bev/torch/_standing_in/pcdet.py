@@ -11,6 +11,7 @@ from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
 from onnx_bev.torch._unsupported import unsupported_function
+from onnx_bev.torch._voxel_query import voxel_query
 
 
 def _batched_ball_query(radius: float, nsample: int, xyz: Tensor, centers: Tensor) -> Tensor:
@@ -96,7 +97,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         **_lacking("boxes_iou_bev", "boxes_iou3d_gpu"),
         **_lacking("boxes_aligned_iou3d_gpu", "paired_boxes_iou3d_gpu"),
     },
-    "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _lacking("VoxelQuery"),
+    "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": {"VoxelQuery": voxel_query},
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {
         "BallQuery": _batched_ball_query,
         "FarthestPointSampling": _points.furthest_point_sample,

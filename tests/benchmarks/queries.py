@@ -1,0 +1,71 @@
+"""Voxel R-CNN's and PV-RCNN++'s searches: inputs of their sizes, and their plain PyTorch forms."""
+
+import numpy as np
+import torch
+
+import onnx_bev
+from tests.benchmarks import workloads
+from tests.benchmarks.harness import Row, model, ours, runner
+from tests.support import assert_same, stock
+
+
+def rows(title, name, inputs, attrs, plain):
+    """The kernel against its own lowering, and against `plain(*inputs, **attrs)` in PyTorch."""
+    mine = ours(name, inputs, attrs)
+    lowered = stock(onnx_bev.lower(model(name, inputs, attrs)), threads=0)
+    tensors = [torch.from_numpy(array) for array in inputs.values()]
+    for peer, call in (
+        ("its lowering", runner(lowered, inputs)),
+        ("PyTorch", lambda: plain(*tensors, **attrs)),
+    ):
+        yield Row(f"{title}, against {peer}", mine, {peer: call}, 3, assert_same)
+
+
+def roi_grid_points(points, rois=100):
+    """6 x 6 x 6 centres in each of some car-sized boxes, which stand where there are points."""
+    steps = (np.indices((6, 6, 6)).reshape(3, -1).T + 0.5) / 6 - 0.5
+    middles = points[workloads.rng.integers(len(points), size=rois)]
+    return (middles[:, None] + steps * [3.9, 1.6, 1.56]).reshape(-1, 3).astype("f4")
+
+
+def voxel_query_inputs(stride):
+    """One level of Voxel R-CNN's backbone on KITTI."""
+    points = workloads.sweep("KITTI")[:, :3]
+    least, size = np.array([0, -40, -3]), np.array([0.05, 0.05, 0.1]) * stride
+    shape = np.array([1408 // stride, 1600 // stride, {2: 21, 4: 11, 8: 5}[stride]])
+    # A regular sparse layer spreads each voxel to its neighbours.
+    spread = points[:, None] + (np.indices((2, 2, 2)).reshape(3, -1).T - 0.5) * size / 2
+    cells = np.unique(((spread.reshape(-1, 3) - least) // size).astype(int), axis=0)
+    cells = cells[((cells >= 0) & (cells < shape)).all(1)]
+    table = np.full((1, *shape[::-1]), -1, "i4")
+    table[(0, *cells.T[::-1])] = np.arange(len(cells))
+    centres = roi_grid_points(points)
+    coords = np.pad(((centres - least) // size)[:, ::-1], [(0, 0), (1, 0)])
+    return {
+        "xyz": ((cells + 0.5) * size + least).astype("f4"),
+        "center_xyz": centres,
+        "center_coords": coords.astype("i4"),
+        "point_indices": table,
+    }
+
+
+def squared(offsets):
+    dx, dy, dz = offsets.unbind(-1)
+    return (dx * dx + dy * dy) + dz * dz
+
+
+def plain_voxel_query(xyz, centres, coords, table, *, max_range, max_radius, sample_num):
+    steps = torch.cartesian_prod(*(torch.arange(-n, n + 1, dtype=torch.int32) for n in max_range))
+    shape, limit = torch.tensor(table.shape[1:]).int(), torch.tensor(max_radius).square()
+    parts = []
+    for centre, coord in zip(centres.split(1024), coords.split(1024), strict=True):
+        cells = coord[:, None, 1:] + steps
+        on_grid = ((cells >= 0) & (cells < shape)).all(2)
+        found = table[(coord[:, :1], *(cells * on_grid[:, :, None]).unbind(2))]
+        hit = on_grid & (found >= 0) & (squared(xyz[found] - centre[:, None]) <= limit)
+        rank = hit.cumsum(1) * hit
+        idx = torch.full((len(centre), sample_num + 2), -1, dtype=torch.int32)
+        idx = idx.scatter(1, rank.clamp(max=sample_num + 1), found)[:, 1:-1]
+        idx[:, 1:] = torch.where(idx < 0, idx[:, :1].clamp(min=0), idx)[:, 1:]
+        parts.append(idx)
+    return [torch.cat(parts)]
