@@ -37,6 +37,7 @@ __all__ = [
     "sparse_conv",
     "sparse_neighbors",
     "stack_ball_query",
+    "stack_furthest_point_sampling",
     "stack_group_points",
     "stack_knn",
     "voxel_query",
@@ -565,3 +566,22 @@ def voxel_query(
     inputs = (xyz, center_xyz, center_coords, point_indices)
     attrs = {"max_range": max_range, "max_radius": max_radius, "sample_num": sample_num}
     return _call("VoxelQuery", inputs, **attrs)
+
+
+def stack_furthest_point_sampling(
+    xyz: ArrayLike, xyz_batch_cnt: ArrayLike, sample_batch_cnt: ArrayLike
+) -> _Ints:
+    """Pick points that are far apart, in frames of different sizes.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        sample_batch_cnt: `[B]`, how many to pick from each frame.
+
+    Returns:
+        Columns of `xyz`, frame by frame. Each frame starts with its first point.
+
+    Raises:
+        InputError: A sampled frame is empty, a coordinate is not finite, or the counts are wrong.
+    """
+    return _call("StackFurthestPointSampling", (xyz, xyz_batch_cnt, sample_batch_cnt))

@@ -29,6 +29,7 @@ _FOLDERS = (
     "sparse_conv",
     "stack_knn",
     "voxel_query",
+    "stack_furthest_point_sampling",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

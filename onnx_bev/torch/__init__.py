@@ -19,6 +19,7 @@ from onnx_bev.torch import (
     _pooling,
     _select,
     _sparse,
+    _stacked_sampling,
     _voxel_query,
     spconv,
 )
@@ -34,6 +35,7 @@ from onnx_bev.torch._points import *  # noqa: F403
 from onnx_bev.torch._pooling import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
+from onnx_bev.torch._stacked_sampling import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
 from onnx_bev.torch._voxel_query import *  # noqa: F403
 
@@ -48,3 +50,4 @@ __all__ += _pooling.__all__
 __all__ += _select.__all__
 __all__ += _sparse.__all__
 __all__ += _voxel_query.__all__
+__all__ += _stacked_sampling.__all__

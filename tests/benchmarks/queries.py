@@ -69,3 +69,28 @@ def plain_voxel_query(xyz, centres, coords, table, *, max_range, max_radius, sam
         idx[:, 1:] = torch.where(idx < 0, idx[:, :1].clamp(min=0), idx)[:, 1:]
         parts.append(idx)
     return [torch.cat(parts)]
+
+
+def sector_inputs(sectors=6, samples=4096):
+    """PV-RCNN++ samples each sector of a sweep in proportion to its points."""
+    points = workloads.sweep("nuScenes")[:, :3]
+    turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) % 1
+    sector = (turns * sectors).astype(int)
+    counts = np.bincount(sector)
+    return {
+        "xyz": points[np.argsort(sector, kind="stable")].T.copy(),
+        "xyz_batch_cnt": counts,
+        "sample_batch_cnt": -(-counts * samples // len(points)),
+    }
+
+
+def plain_sampling(xyz, counts, samples):
+    index, first = [], 0
+    for points, wanted in zip(xyz.split(counts.tolist(), 1), samples.tolist(), strict=True):
+        nearest, taken = torch.full(points.shape[1:], 1e10), 0
+        for _ in range(wanted):
+            index.append(first + taken)
+            nearest = torch.minimum(nearest, squared((points - points[:, taken, None]).T))
+            taken = int(nearest.argmax())
+        first += points.shape[1]
+    return [torch.tensor(index, dtype=torch.int32)]

@@ -7,7 +7,9 @@ import numpy as np
 from onnx_bev._tracing import Carried, Stacked, Term, Trace
 
 
-def build(g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int) -> list[Term]:
+def build(
+    g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int | Term
+) -> list[Term]:
     planes = [point_xyz.take(axis, axis=1) for axis in range(3)]
 
     def body(step: Term, taken: Term, nearest: Term) -> list[Term]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import importlib.util
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
+from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
 from onnx_bev.torch._unsupported import unsupported_function
 from onnx_bev.torch._voxel_query import voxel_query
 
@@ -28,16 +28,6 @@ def _ball_query(
 
 def _grouping(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor) -> Tensor:
     return _points.grouping_operation(features, idx, counts, idx_counts)
-
-
-def _stacked_sampling(xyz: Tensor, counts: Tensor, samples: int | Sequence[int] | Tensor) -> Tensor:
-    """Indices into all of `xyz`. The counts are read in Python, so an export fixes them."""
-    samples_of_items = torch.as_tensor(samples).expand(len(counts)).tolist()
-    picked, first = [], 0
-    for points, wanted in zip(xyz.split(counts.tolist()), samples_of_items, strict=True):
-        picked.append(_points.furthest_point_sample(points[None], wanted)[0] + first)
-        first += len(points)
-    return torch.cat(picked)
 
 
 def _three_nn(
@@ -110,7 +100,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "BallQuery": _ball_query,
         "FarthestPointSampling": _points.furthest_point_sample,
         "GroupingOperation": _grouping,
-        "StackFarthestPointSampling": _stacked_sampling,
+        "StackFarthestPointSampling": stack_farthest_point_sample,
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
     },
