@@ -40,6 +40,7 @@ __all__ = [
     "stack_furthest_point_sampling",
     "stack_group_points",
     "stack_knn",
+    "vector_pool",
     "voxel_query",
     "voxelization",
 ]
@@ -585,3 +586,48 @@ def stack_furthest_point_sampling(
         InputError: A sampled frame is empty, a coordinate is not finite, or the counts are wrong.
     """
     return _call("StackFurthestPointSampling", (xyz, xyz_batch_cnt, sample_batch_cnt))
+
+
+def vector_pool(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    xyz_batch_cnt: ArrayLike,
+    center_xyz_batch_cnt: ArrayLike,
+    features: ArrayLike,
+    *,
+    grid: Sequence[int],
+    max_distance: float,
+    ball: bool = False,
+    sample_num: int = 0,
+    first: bool = False,
+) -> tuple[_Floats, _Floats, _Ints]:
+    """Average the points around each centre, in the cells of a small grid.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        features: `[N, C]`.
+        grid: The cells along x, y and z, which make G cells with x slowest.
+        max_distance: Half the edge of the cube that the grid covers.
+        ball: Take only the points in the ball inside that cube.
+        sample_num: The most points that a centre accepts, in input order; 0 for no limit.
+        first: Each cell accepts only its first point.
+
+    Returns:
+        Each cell's mean features `[M, G, C]`, mean offset from the centre `[M, G, 3]`, and number
+        of points `[M, G]`. An empty cell has zeros.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    return _call(
+        "VectorPool",
+        (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, features),
+        grid=grid,
+        max_distance=max_distance,
+        ball=ball,
+        sample_num=sample_num,
+        first=first,
+    )

@@ -30,6 +30,7 @@ _FOLDERS = (
     "stack_knn",
     "voxel_query",
     "stack_furthest_point_sampling",
+    "vector_pool",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

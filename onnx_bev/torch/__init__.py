@@ -20,6 +20,7 @@ from onnx_bev.torch import (
     _select,
     _sparse,
     _stacked_sampling,
+    _vector_pool,
     _voxel_query,
     spconv,
 )
@@ -37,6 +38,7 @@ from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
 from onnx_bev.torch._stacked_sampling import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
+from onnx_bev.torch._vector_pool import *  # noqa: F403
 from onnx_bev.torch._voxel_query import *  # noqa: F403
 
 __all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
@@ -51,3 +53,4 @@ __all__ += _select.__all__
 __all__ += _sparse.__all__
 __all__ += _voxel_query.__all__
 __all__ += _stacked_sampling.__all__
+__all__ += _vector_pool.__all__

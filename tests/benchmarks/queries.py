@@ -94,3 +94,37 @@ def plain_sampling(xyz, counts, samples):
             taken = int(nearest.argmax())
         first += points.shape[1]
     return [torch.tensor(index, dtype=torch.int32)]
+
+
+def vector_pool_inputs():
+    """PV-RCNN++'s RoI head: 21,600 centres over 4,096 keypoints of 30 channels."""
+    _, keypoints = workloads.keypoints("nuScenes")
+    features = workloads.rng.standard_normal((len(keypoints), 30), "f4")
+    return workloads.ball_inputs(keypoints, roi_grid_points(keypoints)) | {"features": features}
+
+
+def in_cube(xyz, centres, radius):
+    """`[centres, points]`. The plain forms below take one frame, and cubes."""
+    x, y, z = ((xyz[axis] - centres[:, axis, None]).abs() <= radius for axis in range(3))
+    return x & y & z
+
+
+def plain_vector_pool(xyz, centres, _, __, features, *, grid, max_distance, first):
+    radius, cells = torch.tensor(max_distance), int(np.prod(grid))
+    pairs = [in_cube(xyz, part, radius).nonzero() for part in centres.split(256)]
+    rows = torch.cat([part[:, 0] + 256 * number for number, part in enumerate(pairs)])
+    points = torch.cat(pairs)[:, 1]
+    offsets = xyz.T[points] - centres[rows]
+    x, y, z = ((offsets + radius) / (2 * radius / torch.tensor(grid))).long().T
+    keys = rows * cells + ((x * grid[1] + y) * grid[2] + z).clamp(max=cells - 1)
+    if first:
+        places = torch.arange(len(keys))
+        firsts = torch.full([len(centres) * cells], len(keys))
+        kept = firsts.scatter_reduce_(0, keys, places, "amin")[keys] == places
+        keys, points, offsets = keys[kept], points[kept], offsets[kept]
+    counts = torch.bincount(keys, minlength=len(centres) * cells)
+    means = [
+        torch.zeros(len(counts), values.shape[1]).index_add_(0, keys, values / counts[keys, None])
+        for values in (features[points], offsets)
+    ]
+    return [result.unflatten(0, (-1, cells)) for result in (*means, counts.int())]

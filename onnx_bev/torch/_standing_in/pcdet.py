@@ -10,6 +10,7 @@ from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
 from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
+from onnx_bev.torch._standing_in import pcdet_vector_pool
 from onnx_bev.torch._unsupported import unsupported_function
 from onnx_bev.torch._voxel_query import voxel_query
 
@@ -103,5 +104,6 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "StackFarthestPointSampling": stack_farthest_point_sample,
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
+        "VectorPoolWithVoxelQuery": pcdet_vector_pool.pool,
     },
 }
