@@ -40,6 +40,7 @@ __all__ = [
     "stack_furthest_point_sampling",
     "stack_group_points",
     "stack_knn",
+    "stack_local_knn",
     "vector_pool",
     "voxel_query",
     "voxelization",
@@ -631,3 +632,40 @@ def vector_pool(
         sample_num=sample_num,
         first=first,
     )
+
+
+def stack_local_knn(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    xyz_batch_cnt: ArrayLike,
+    center_xyz_batch_cnt: ArrayLike,
+    query_xyz: ArrayLike,
+    *,
+    k: int,
+    max_distance: float,
+    ball: bool = False,
+    max_candidates: int,
+) -> tuple[_Ints, _Floats]:
+    """Find each query's nearest points, among those around its centre.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        query_xyz: Each centre's queries, `[M, G, 3]`.
+        k: The points to find.
+        max_distance: Half the edge of the cube around a centre in which its candidates lie.
+        ball: Take only the points in the ball inside that cube.
+        max_candidates: The most candidates of a centre. The first in input order count.
+
+    Returns:
+        Indices within the frame and squared distances, both `[M, G, k]`, the nearest first. Places
+        left over hold 0 and infinity, and a row with no neighbour starts with -1.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, query_xyz)
+    attrs = {"max_distance": max_distance, "ball": ball, "max_candidates": max_candidates}
+    return _call("StackLocalKnn", inputs, k=k, **attrs)

@@ -181,6 +181,19 @@ def less(_: Any, a: Any, b: Any) -> Any:
     return types.int64(a, b), emit
 
 
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen[i]` where a[i] < b[i], and else `otherwise[i]`. Their bits are copied as they are."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def select(left: Any, right: Any, *choices: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", left, right), *choices)
+
+        return a.map(builder, select, *args)
+
+    return a(a, b, chosen, otherwise), emit
+
+
 @intrinsic(prefer_literal=True)
 def not_negative(_: Any, array: Any, offset: Any, width: Any) -> Any:
     """An integer with bit i set where element `offset + i` of an int32 array is at least 0."""

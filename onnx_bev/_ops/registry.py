@@ -31,6 +31,7 @@ _FOLDERS = (
     "voxel_query",
     "stack_furthest_point_sampling",
     "vector_pool",
+    "stack_local_knn",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

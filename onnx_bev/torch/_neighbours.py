@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from onnx_bev._ops.stack_knn.spec import STACK_KNN
@@ -35,6 +36,13 @@ def stack_knn(
     require("stack_knn", "xyz", xyz, "N", 3)
     inputs = (xyz.detach().t(), center_xyz.detach(), xyz_batch_cnt, center_xyz_batch_cnt)
     return apply(STACK_KNN, *inputs, k=k)
+
+
+def frame_starts(centers: Tensor, center_counts: Tensor, point_counts: Tensor) -> Tensor:
+    """`[M, 1]`: the row at which the points of each centre's frame start."""
+    rows = torch.arange(centers.shape[0], device=centers.device)
+    is_after_frame = rows[:, None] >= center_counts.cumsum(0)
+    return (is_after_frame * point_counts).sum(1, keepdim=True)
 
 
 def _batched_knn(function: str, k: int, xyz: Tensor, centers: Tensor) -> tuple[Tensor, Tensor]:

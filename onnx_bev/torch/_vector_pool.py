@@ -1,4 +1,4 @@
-"""PV-RCNN++'s pooling of the points around a centre."""
+"""PV-RCNN++'s two ways to describe the points around a centre."""
 
 from __future__ import annotations
 
@@ -9,11 +9,52 @@ import torch
 from torch import Tensor
 
 from onnx_bev._opdef.call import widened
+from onnx_bev._ops.stack_local_knn.spec import STACK_LOCAL_KNN
 from onnx_bev._ops.vector_pool.spec import VECTOR_POOL
 from onnx_bev.torch._apply import apply, require
 from onnx_bev.torch._library import differentiable
 
-__all__ = ["vector_pool"]
+__all__ = ["stack_local_knn", "vector_pool"]
+
+
+def stack_local_knn(
+    xyz: Tensor,
+    center_xyz: Tensor,
+    xyz_batch_cnt: Tensor,
+    center_xyz_batch_cnt: Tensor,
+    query_xyz: Tensor,
+    *,
+    k: int,
+    max_distance: float,
+    ball: bool = False,
+    max_candidates: int,
+) -> tuple[Tensor, Tensor]:
+    """Find each query's nearest points, among those around its centre.
+
+    It exports as StackLocalKnn.
+
+    Args:
+        xyz: The points, `[N, 3]`, with the frames stacked along the first axis.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        query_xyz: Each centre's queries, `[M, G, 3]`.
+        k: The points to find.
+        max_distance: Half the edge of the cube around a centre in which its candidates lie.
+        ball: Take only the points in the ball inside that cube.
+        max_candidates: The most candidates of a centre. The first in input order count.
+
+    Returns:
+        int32 indices within the frame and float32 squared distances, both `[M, G, k]`, the nearest
+        first. Places left over hold 0 and infinity, and a row with no neighbour starts with -1.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    require("stack_local_knn", "xyz", xyz, "N", 3)
+    inputs = (xyz.detach().t(), center_xyz.detach(), xyz_batch_cnt, center_xyz_batch_cnt)
+    attrs = {"max_distance": max_distance, "ball": ball, "max_candidates": max_candidates}
+    return apply(STACK_LOCAL_KNN, *inputs, query_xyz.detach(), k=k, **attrs)
 
 
 def vector_pool(

@@ -9,7 +9,7 @@ from tests.benchmarks.harness import Row, model, ours, runner
 from tests.support import assert_same, stock
 
 
-def rows(title, name, inputs, attrs, plain):
+def rows(title, name, inputs, attrs, plain, check=assert_same):
     """The kernel against its own lowering, and against `plain(*inputs, **attrs)` in PyTorch."""
     mine = ours(name, inputs, attrs)
     lowered = stock(onnx_bev.lower(model(name, inputs, attrs)), threads=0)
@@ -18,7 +18,7 @@ def rows(title, name, inputs, attrs, plain):
         ("its lowering", runner(lowered, inputs)),
         ("PyTorch", lambda: plain(*tensors, **attrs)),
     ):
-        yield Row(f"{title}, against {peer}", mine, {peer: call}, 3, assert_same)
+        yield Row(f"{title}, against {peer}", mine, {peer: call}, 3, check)
 
 
 def roi_grid_points(points, rois=100):
@@ -128,3 +128,28 @@ def plain_vector_pool(xyz, centres, _, __, features, *, grid, max_distance, firs
         for values in (features[points], offsets)
     ]
     return [result.unflatten(0, (-1, cells)) for result in (*means, counts.int())]
+
+
+def local_knn_inputs(voxel, radius):
+    """PV-RCNN++'s keypoints, each with 27 queries, over a sweep's points or its voxels' middles."""
+    points, keypoints = workloads.keypoints("nuScenes")
+    if voxel:
+        points = ((np.unique(points // voxel, axis=0) + 0.5) * voxel).astype("f4")
+    steps = (np.indices((3, 3, 3)).reshape(3, -1).T - 1) * radius / 3
+    queries = (keypoints[:, None] + steps).astype("f4")
+    return workloads.ball_inputs(points, keypoints) | {"query_xyz": queries}
+
+
+def plain_local_knn(xyz, centres, _, __, queries, *, k, max_distance, max_candidates):
+    """Its ties may fall either way."""
+    results = []
+    for centre, query in zip(centres.split(64), queries.split(64), strict=True):
+        rows, points = in_cube(xyz, centre, max_distance).nonzero().T
+        counts = torch.bincount(rows, minlength=len(centre))
+        table = torch.full((len(centre), max(k, counts.max())), -1)
+        table[rows, torch.arange(len(rows)) - (counts.cumsum(0) - counts)[rows]] = points
+        table = table[:, None, :max_candidates]
+        distances = squared(xyz.T[table] - query[:, :, None]).masked_fill(table < 0, torch.inf)
+        dist2, places = distances.topk(k, largest=False)
+        results.append((table.expand_as(distances).gather(2, places), dist2))
+    return [torch.cat(parts) for parts in zip(*results, strict=True)]

@@ -38,3 +38,14 @@ def test_bad_arguments():
         pool(torch.ones(3, 3), channels=2)
     with pytest.raises(onnx_bev.InputError, match="'pooling_type' is 2"):
         pool(torch.ones(3, 1), pooling_type=2)
+
+
+@pytest.mark.parametrize(
+    ("nsample", "rows", "lengths"), [(-1, [2, 1, 2], [0.25, 0.75, 0.25]), (1, [1] * 3, [0.75] * 3)]
+)
+def test_three_nn_counts_through_frames_and_repeats_the_nearest(nsample, rows, lengths):
+    queries = torch.tensor([[[1.0, 0, 0]]] * 2)
+    inputs = (XYZ, COUNTS, CENTRES, queries, CENTRE_COUNTS)
+    distances, idx, _ = pcdet_vector_pool.three_nn(*inputs, 0.5, nsample, 0, 9, 1, 2.0)
+    assert idx.tolist() == [[[-1] * 3], [rows]]
+    assert distances.tolist() == [[[torch.inf] * 3], [lengths]]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
@@ -36,9 +35,7 @@ def _three_nn(
 ) -> tuple[Tensor, Tensor]:
     """Its indices count through all of `sources`, where ours start again in each item."""
     idx, dist2 = _neighbours.stack_knn(3, sources, targets, source_counts, target_counts)
-    rows = torch.arange(targets.shape[0], device=targets.device)
-    is_after_item = rows[:, None] >= target_counts.cumsum(0)
-    first_source = (is_after_item * source_counts).sum(1, keepdim=True)
+    first_source = _neighbours.frame_starts(targets, target_counts, source_counts)
     return dist2.sqrt().to(targets.dtype), (idx * (idx > 0) + first_source).int()
 
 
@@ -104,6 +101,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "StackFarthestPointSampling": stack_farthest_point_sample,
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
+        "ThreeNNForVectorPoolByTwoStep": pcdet_vector_pool.three_nn,
         "VectorPoolWithVoxelQuery": pcdet_vector_pool.pool,
     },
 }

@@ -11,11 +11,14 @@ from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev.torch._apply import require
-from onnx_bev.torch._vector_pool import vector_pool
+from onnx_bev.torch._neighbours import frame_starts
+from onnx_bev.torch._vector_pool import stack_local_knn, vector_pool
 
 _BALL = 1
 """The `neighbor_type` of a ball. Any other is a cube."""
 _MEAN, _FIRST = 0, 1  # the values of `pooling_type`
+_MOST_CANDIDATES = 1000
+"""The length of a list in upstream's kernel."""
 
 
 def _reduced(features: Tensor, channels: int, first: bool) -> Tensor:
@@ -64,3 +67,32 @@ def pool(
     )
     offsets = offsets if use_xyz else torch.zeros_like(offsets)
     return pooled.flatten(1), offsets.flatten(1), torch.ones(1, dtype=torch.int32), point_counts
+
+
+def three_nn(
+    xyz: Tensor,
+    counts: Tensor,
+    centers: Tensor,
+    queries: Tensor,
+    center_counts: Tensor,
+    max_distance: float,
+    nsample: int,
+    neighbor_type: int,
+    buffer_size: int,
+    cells: int,
+    distance_multiplier: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`three_nn_for_vector_pool_by_two_step`. Its indices count through all of `xyz`."""
+    idx, dist2 = stack_local_knn(
+        *(xyz, centers, counts, center_counts, queries),
+        k=3,
+        max_distance=max_distance * distance_multiplier,
+        ball=neighbor_type == _BALL,
+        max_candidates=min(nsample, _MOST_CANDIDATES) if nsample > 0 else _MOST_CANDIDATES,
+    )
+    # Places left over repeat the nearest, which is -1 and infinity if there is none.
+    is_found = dist2 < torch.inf
+    idx, dist2 = (torch.where(is_found, part, part[:, :, :1]) for part in (idx, dist2))
+    starts = frame_starts(centers, center_counts, counts).int()
+    idx = torch.where(idx < 0, idx, idx + starts[:, :, None])
+    return dist2.sqrt().to(queries.dtype), idx, torch.tensor(1)
