@@ -20,13 +20,20 @@ _Mends = Mapping[Any, Callable[..., Any]]
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
-    is_mask = isinstance(index, Tensor) and index.dtype == torch.bool
     if isinstance(value, Tensor):
         tensor[with_a_traced_length(tensor, index, value)] = value
-    elif is_mask:
-        _fill(tensor, index, value)
+    elif (mask := _only_mask(index)) is not None:
+        _fill(tensor, mask, value)
     else:
         tensor[index] = value
+
+
+def _only_mask(index: Any) -> Tensor | None:
+    """The mask of `x[mask]`, or of `x[mask, :]` and `x[mask, ...]`, which mean the same."""
+    first, *rest = index if isinstance(index, tuple) and index else (index,)
+    is_mask = isinstance(first, Tensor) and first.dtype == torch.bool
+    takes_all = (step is ... or (isinstance(step, slice) and step == slice(None)) for step in rest)
+    return first if is_mask and all(takes_all) else None
 
 
 def _fill(tensor: Tensor, mask: Tensor, value: float) -> None:

@@ -26,6 +26,19 @@ def test_a_mask_and_a_traced_window_export_under_tracing(tmp_path):
     assert pooled[0, :, :, 0].tolist() == [[0, 0, 0], [0, 3, -1], [0, 0, 3]]
 
 
+def test_a_mask_before_whole_axes_exports_under_tracing(tmp_path):
+    def cleared(points):
+        rows = (points[:, :, None] + torch.arange(1.0, 3)).view(-1, 2)
+        rows[rows[:, 0] > 1.5, :] = 0
+        rows[rows[:, 1] > 2.25, ...] = 7
+        return rows
+
+    bev.export(Network(cleared), EXAMPLES, tmp_path / "m.onnx", dynamo=False)
+    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+    (rows,) = session.run(None, {"points": np.float32([[0, 0.5, 1]])})
+    assert rows.tolist() == [[1, 2], [7, 7], [0, 0]]
+
+
 def test_rows_padded_by_their_length_export_under_tracing(tmp_path):
     def padded(points):
         kept, buffer = points[points[:, 0] < 2], points.new_zeros(1, 10, 3)
