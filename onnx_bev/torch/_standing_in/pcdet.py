@@ -9,7 +9,7 @@ from torch import Tensor
 
 from onnx_bev.torch import _neighbours, _nms, _points, _pooling
 from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
-from onnx_bev.torch._standing_in import pcdet_vector_pool
+from onnx_bev.torch._standing_in import pcdet_groups, pcdet_vector_pool
 from onnx_bev.torch._unsupported import unsupported_function
 from onnx_bev.torch._voxel_query import voxel_query
 
@@ -80,6 +80,7 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
+    "pcdet.ops.ingroup_inds.ingroup_inds_op": {"IngroupIndicesFunction": pcdet_groups.ingroup_inds},
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
         "nms_gpu": _nms_gpu,
         **_lacking("boxes_iou_bev", "boxes_iou3d_gpu"),
