@@ -115,7 +115,8 @@ def test_a_table_is_not_reused_after_the_indices_change():
 @pytest.mark.parametrize(
     ("make", "name"),
     [
-        (lambda: ours.SparseMaxPool3d(2), "SparseMaxPool3d"),
+        (lambda: ours.SparseAvgPool3d(2), "SparseAvgPool3d"),
+        (lambda: ours.pool.SparseMaxPool(3, subm=True), "subm"),
         (lambda: ours.SparseConvTranspose2d(1, 1, 3), "SparseConvTranspose2d"),
         (lambda: ours.SubMConv3d(2, 2, 3, groups=2), "groups"),
         (lambda: ours.conv.SparseConvolution(3, 1, 1, transposed=True), "transposed"),

@@ -21,6 +21,7 @@ LAYERS = {
     "SparseConv3d": (2, 4, 3, 2, 1, 1, 1, False, "key", None, True, False, True, "name"),
     "SubMConv2d": (2, 4, 3, 1, 0, 2, 1, False, "key", None, True, True, "name"),
     "SparseInverseConv3d": (2, 4, 3, "key", False, None, True, True, "name"),
+    "SparseMaxPool3d": (3, None, 1, 2, "key", None, False, "name"),
 }
 
 
@@ -79,7 +80,7 @@ def test_other_objects_have_spconvs_members(real):
 @pytest.mark.parametrize(
     ("use", "name"),
     [
-        (lambda: ours.pool.SparseMaxPool3d(2), "SparseMaxPool3d"),
+        (lambda: ours.pool.SparseMaxPool4d(2), "SparseMaxPool4d"),
         (lambda: ours.conv.SubMConv4d(1, 1, 3), "SubMConv4d"),
         (lambda: ours.ops.get_indice_pairs(), "get_indice_pairs"),
         (lambda: ours.functional.SubMConvFunction.apply(), "SubMConvFunction.apply"),

@@ -32,9 +32,8 @@ _REFUSED = """
     SparseConvTranspose1d SparseConvTranspose2d SparseConvTranspose3d SparseConvTranspose4d
     SparseConvolutionBase DEFAULT_SPARSE_CONV_TYPES FILTER_HWIO
 
-    SparseMaxPool SparseMaxPool1d SparseMaxPool2d SparseMaxPool3d SparseMaxPool4d SparseAvgPool
-    SparseAvgPool1d SparseAvgPool2d SparseAvgPool3d SparseGlobalAvgPool SparseGlobalMaxPool
-    SparseGlobalMaxOrAvgPool ALL_POOL_LAYERS
+    SparseMaxPool1d SparseMaxPool4d SparseAvgPool SparseAvgPool1d SparseAvgPool2d SparseAvgPool3d
+    SparseGlobalAvgPool SparseGlobalMaxPool SparseGlobalMaxOrAvgPool ALL_POOL_LAYERS
 
     AddTable AddTableMisaligned ConcatTable JoinTable Identity RemoveDuplicate RemoveGrid ToDense
     SparseBatchNorm SparseSyncBatchNorm SparseIdentity SparseReLU PrintCurrentTime PrintTensorMeta

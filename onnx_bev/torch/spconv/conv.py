@@ -11,19 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
-from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._private_names import private
 from onnx_bev.torch._sparse import sparse_conv
 from onnx_bev.torch._unsupported import Unsupported
 from onnx_bev.torch.spconv._activations import fused_activation
 from onnx_bev.torch.spconv._loading import loaded_weight
 from onnx_bev.torch.spconv._modules import SparseModule
-from onnx_bev.torch.spconv._tables import IndiceData, inverse_table, shared_table
+from onnx_bev.torch.spconv._tables import IndiceData, inverse_table
 from onnx_bev.torch.spconv._tensor import SparseConvTensor, is_eager, require_a_row_per_cell
+from onnx_bev.torch.spconv._windows import Size, per_axis, through_window
 
 __all__ = ["SparseConvolution"]
-
-_Size = int | Sequence[int]
 
 
 class ConvAlgo(enum.Enum):
@@ -32,13 +30,6 @@ class ConvAlgo(enum.Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
-
-
-def _per_axis(name: str, size: _Size, ndim: int) -> list[int]:
-    sizes = torch.as_tensor(size).tolist()  # it may also be a NumPy scalar or array
-    if isinstance(sizes, list) and len(sizes) != ndim:
-        raise InputError(f"a sparse layer's {name!r} is {sizes}, expected {ndim} sizes")
-    return sizes if isinstance(sizes, list) else [sizes] * ndim
 
 
 class SparseConvolution(SparseModule):
@@ -82,14 +73,14 @@ class SparseConvolution(SparseModule):
         ndim: int,
         in_channels: int,
         out_channels: int,
-        kernel_size: _Size = 3,
-        stride: _Size = 1,
-        padding: _Size = 0,
-        dilation: _Size = 1,
+        kernel_size: Size = 3,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
         subm: bool = False,
-        output_padding: _Size = 0,
+        output_padding: Size = 0,
         transposed: bool = False,
         inverse: bool = False,
         indice_key: str | None = None,
@@ -108,11 +99,11 @@ class SparseConvolution(SparseModule):
         super().__init__(name)
         self._refuse({"ndim": ndim not in (2, 3), **options})
         self.ndim, self.in_channels, self.out_channels = ndim, in_channels, out_channels
-        self.kernel_size = _per_axis("kernel_size", kernel_size, ndim)
-        self.stride = _per_axis("stride", stride, ndim)
-        self.padding = _per_axis("padding", padding, ndim)
-        self.dilation = _per_axis("dilation", dilation, ndim)
-        self.output_padding = _per_axis("output_padding", output_padding, ndim)
+        self.kernel_size = per_axis("kernel_size", kernel_size, ndim)
+        self.stride = per_axis("stride", stride, ndim)
+        self.padding = per_axis("padding", padding, ndim)
+        self.dilation = per_axis("dilation", dilation, ndim)
+        self.output_padding = per_axis("output_padding", output_padding, ndim)
         self.groups, self.transposed = groups, transposed
         self.subm, self.inverse, self.indice_key = subm, inverse, indice_key
         self.algo = ConvAlgo.Native if algo is None else algo
@@ -209,39 +200,10 @@ class SparseConvolution(SparseModule):
         return input.replace_feature(y if self.bias is None else y + self.bias)
 
     def _windowed(self, input: SparseConvTensor) -> SparseConvTensor:
-        window = self._window(input)
-        table = shared_table(input, window, self.subm)
-        y = sparse_conv(input.features, table.neighbors, self.weight, self.bias)
-        result = input.replace_feature(y)
-        if not self.subm:
-            result.indices, result._tables = table.out_indices, {}
-            result.spatial_shape = list(Geometry.of(**window).output_shape)
+        def convolve(neighbors: Tensor) -> Tensor:
+            return sparse_conv(input.features, neighbors, self.weight, self.bias)
 
-        result.indice_dict = dict(input.indice_dict)
-        reuses_key = self.subm and self.indice_key in input.indice_dict
-        if self.indice_key is not None and not reuses_key:
-            result.indice_dict[self.indice_key] = IndiceData(
-                indices=input.indices,
-                out_indices=result.indices,
-                spatial_shape=list(input.spatial_shape),
-                out_spatial_shape=list(result.spatial_shape),
-                is_subm=self.subm,
-                ksize=self.kernel_size,
-                stride=self.stride,
-                padding=self.padding,
-                dilation=self.dilation,
-                neighbors=table.neighbors,
-                input_tables=input._tables,
-            )
-        return result
-
-    def _window(self, input: SparseConvTensor) -> dict[str, Any]:
-        window = {
-            "spatial_shape": input.spatial_shape,
-            "kernel_shape": self.kernel_size,
-            "dilations": self.dilation,
-        }
-        return window if self.subm else {**window, "strides": self.stride, "pads": self.padding}
+        return through_window(self, input, convolve)
 
     def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
         paired = self._paired(input)
@@ -305,10 +267,10 @@ class _Windowed(SparseConvolution):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: _Size,
-        stride: _Size = 1,
-        padding: _Size = 0,
-        dilation: _Size = 1,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size = 0,
+        dilation: Size = 1,
         groups: int = 1,
         bias: bool = True,
         indice_key: str | None = None,
@@ -347,7 +309,7 @@ class _Inverse(SparseConvolution):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: _Size,
+        kernel_size: Size,
         indice_key: str,
         bias: bool = True,
         *in_order: Any,
