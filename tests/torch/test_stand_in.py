@@ -48,6 +48,8 @@ def test_the_real_mmcv_lite(tmp_path):
         nodes = {node.op_type for node in onnx.load(sys.argv[1]).graph.node if node.domain}
         assert nodes == {"FurthestPointSampling", "StackBallQuery", "StackGroupPoints", "StackKnn",
                          "MultiScaleDeformableAttn", "Voxelization"}, nodes
+        same, labels = torch.tensor([[0, 0, 1, 1.0]] * 3), torch.tensor([0, 0, 1])
+        assert ops.batched_nms(same, torch.tensor([1.0, 3, 2]), labels, {"iou_threshold": 0.5})[1].tolist() == [1, 2]
         assert ops.nms_bev(torch.tensor([[0, 0, 1, 1, 0.0]] * 2), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
         boxes = torch.tensor([[[0, 0, 0, 4, 1, 2, torch.pi / 4], [1, 1, 1, 1, 1, 1, 0]]])
         points = torch.tensor([[[1, 1, 1.5], [1, -1, 1], [0, 0, -0.5], [1.4, 0.6, 1.5]]])

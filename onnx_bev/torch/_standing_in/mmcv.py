@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev.torch import _attention, _neighbours, _nms, _points
+from onnx_bev.torch._standing_in.mmcv_nms import upright_nms
 from onnx_bev.torch._unsupported import Unsupported
 
 
@@ -80,7 +81,7 @@ REPLACEMENTS = {
         "MultiScaleDeformableAttnFunction": _attention.multi_scale_deformable_attn,
         "multi_scale_deformable_attn_pytorch": _attention_on_the_cpu,
     },
-    "mmcv.ops.nms": {"nms_rotated": _nms.nms_rotated},
+    "mmcv.ops.nms": {"NMSop": upright_nms, "nms_rotated": _nms.nms_rotated},
     "mmcv.ops.points_in_boxes": {
         "points_in_boxes_all": _points_in_boxes_all,
         "points_in_boxes_part": _points_in_boxes_part,
