@@ -13,6 +13,7 @@ from tests.support import assert_same
 from tests.torch.test_functions import Wrapped, listed
 
 torch = pytest.importorskip("torch")
+from onnx_bev.torch._standing_in.mmcv_deform_conv import deform_conv2d  # noqa: E402
 from onnx_bev.torch._standing_in.mmcv_nms import upright_nms  # noqa: E402
 from onnx_bev.torch._standing_in.pcdet_groups import ingroup_inds  # noqa: E402
 
@@ -83,3 +84,63 @@ def test_upright_nms_exports(dynamo, tmp_path):
         return torch.tensor(corners(np.random.default_rng(n), n)), torch.rand(n)
 
     exports(lambda *x: upright_nms(*x, 0.3, 1, 0.2, 8), make, (5, 30, 0, 1, 90), dynamo, tmp_path)
+
+
+def plain_deform_conv(image, offset, weight, stride, padding, dilation, groups, deform_groups):
+    """Tap by tap, with MMCV's interpolation: from the floor, and zero from -1 outwards."""
+    (batch, channels, height, width), (rows, columns) = image.shape, offset.shape[2:]
+    shifts = offset.reshape(batch, deform_groups, *weight.shape[2:], 2, rows, columns)
+    shifts = shifts.repeat_interleave(channels // deform_groups, 1)
+    result = 0
+    for i, j in np.ndindex(*weight.shape[2:]):
+        y = torch.arange(rows)[:, None] * stride[0] - padding[0] + i * dilation[0]
+        x = torch.arange(columns) * stride[1] - padding[1] + j * dilation[1]
+        y, x = y + shifts[:, :, i, j, 0], x + shifts[:, :, i, j, 1]
+        for down, right in np.ndindex(2, 2):
+            row, column = y.floor().long() + down, x.floor().long() + right
+            inside = (y > -1) & (x > -1) & (row >= 0) & (column >= 0)
+            inside &= (row < height) & (column < width)
+            pixels = image.flatten(2).gather(2, ((row * width + column) * inside).flatten(2))
+            shares = (y % 1 if down else 1 - y % 1) * (x % 1 if right else 1 - x % 1) * inside
+            tap = weight[:, :, i, j, None, None]
+            result = result + torch.conv2d(pixels.view_as(x) * shares, tap, groups=groups)
+    return result
+
+
+def deformed(size, stride, padding, dilation, groups, deform_groups):
+    image, weight = torch.randn(2, 12, size, size + 4), torch.randn(6, 12 // groups, 3, 2)
+    plain = torch.conv2d(image, weight, None, stride, padding, dilation, groups)
+    return image, torch.randn(2, deform_groups * 12, *plain.shape[2:]), weight
+
+
+@pytest.mark.parametrize("spread", [0, 3])
+@pytest.mark.parametrize(
+    "options", [((1, 1), (1, 1), (1, 1), 1, 1), ((2, 1), (0, 2), (1, 3), 3, 2)]
+)
+def test_deform_conv_and_its_gradients(options, spread):
+    """With offsets of zero, as training starts, every tap is on a kink."""
+    image, offset, weight = deformed(37, *options)
+    offset = (offset * spread * 64).round() / 64
+    leaves = [x.requires_grad_() for x in (image, offset, weight)]
+    mine, plain = (function(*leaves, *options) for function in (deform_conv2d, plain_deform_conv))
+    assert_same(listed(mine), listed(plain))
+    grad = torch.randn_like(mine)
+    assert_same(*(listed(torch.autograd.grad(result, leaves, grad)) for result in (mine, plain)))
+
+
+@both_exporters
+def test_deform_conv_exports(dynamo, tmp_path):
+    options = (2, 1, 1, 3, 2)
+
+    def make(size):
+        return deformed(size, *options)
+
+    exports(lambda *x: deform_conv2d(*x, *options), make, (5, 8, 13), dynamo, tmp_path)
+
+
+def test_deform_conv_names_a_wrong_shape():
+    image, offset, weight = deformed(5, 1, 0, 1, 1, 1)
+    with pytest.raises(onnx_bev.InputError, match=r"'offset' .* expected \[2, 12, 5, 10\]"):
+        deform_conv2d(image, offset, weight, padding=1)
+    with pytest.raises(onnx_bev.InputError, match="do not fit 2 groups"):
+        deform_conv2d(image, offset, weight, groups=2)

@@ -50,6 +50,8 @@ def test_the_real_mmcv_lite(tmp_path):
                          "MultiScaleDeformableAttn", "Voxelization"}, nodes
         same, labels = torch.tensor([[0, 0, 1, 1.0]] * 3), torch.tensor([0, 0, 1])
         assert ops.batched_nms(same, torch.tensor([1.0, 3, 2]), labels, {"iou_threshold": 0.5})[1].tolist() == [1, 2]
+        layer, image = ops.DeformConv2dPack(4, 2, 3, padding=1, groups=2), torch.rand(1, 4, 5, 6)
+        torch.testing.assert_close(layer(image), torch.conv2d(image, layer.weight, padding=1, groups=2))
         assert ops.nms_bev(torch.tensor([[0, 0, 1, 1, 0.0]] * 2), torch.tensor([1.0, 2]), 0.5).tolist() == [1]
         boxes = torch.tensor([[[0, 0, 0, 4, 1, 2, torch.pi / 4], [1, 1, 1, 1, 1, 1, 0]]])
         points = torch.tensor([[[1, 1, 1.5], [1, -1, 1], [0, 0, -0.5], [1.4, 0.6, 1.5]]])

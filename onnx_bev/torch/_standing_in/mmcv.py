@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev.torch import _attention, _neighbours, _nms, _points
+from onnx_bev.torch._standing_in.mmcv_deform_conv import deform_conv2d
 from onnx_bev.torch._standing_in.mmcv_nms import upright_nms
 from onnx_bev.torch._unsupported import Unsupported
 
@@ -72,6 +73,7 @@ EXTENSIONS = {"mmcv._ext": {"hard_voxelize_forward": _hard_voxelize_forward}}
 
 REPLACEMENTS = {
     "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
+    "mmcv.ops.deform_conv": {"DeformConv2dFunction": deform_conv2d},
     "mmcv.ops.furthest_point_sample": {"FurthestPointSampling": _points.furthest_point_sample},
     "mmcv.ops.gather_points": {"GatherPoints": _neighbours.gather_points},
     "mmcv.ops.group_points": {"GroupingOperation": _points.grouping_operation},
