@@ -169,7 +169,8 @@ def _convolution(node: Foreign) -> list[Term]:
 def _scatter_dense(node: Foreign) -> list[Term]:
     g = node.g
     (features,) = node.inputs(1)
-    node.refuse_unless("output_layout", "")
+    if node.attribute("output_layout", default=""):
+        node.refuse_unless("output_layout", "NCHW")
     shape = node.attribute("output_shape")
     batch, channels, *grid = node.sizes("output_shape", max(np.size(shape), 4))
     sites = g.term(_sites_of(node, features.value)).to(np.int64)

@@ -4,14 +4,25 @@ from __future__ import annotations
 
 from onnx_bev._passes.foreign import (
     attention,
+    autoware_indexing,
     autoware_sparse,
+    normalizing,
     nvidia_sparse,
     pillars,
     pooling,
     sampling,
 )
 
-_FAMILIES = (pooling, pillars, attention, sampling, nvidia_sparse, autoware_sparse)
+_FAMILIES = (
+    pooling,
+    pillars,
+    attention,
+    sampling,
+    normalizing,
+    nvidia_sparse,
+    autoware_sparse,
+    autoware_indexing,
+)
 ALL = tuple(converter for family in _FAMILIES for converter in family.CONVERTERS)
 
 

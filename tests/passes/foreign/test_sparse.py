@@ -87,6 +87,12 @@ def test_nvidias_refusals(old, new, message):
         onnx_bev.convert(model_of(NVIDIA.replace(old, new), 11, "f2"))
 
 
+def test_nvidias_default_layout_may_be_spelt_out():
+    spelt_out = NVIDIA.replace('format = "zyx"', 'output_layout = "NCHW"')
+    usual, other = (onnx_bev.convert(model_of(text, 11, "f2")) for text in (NVIDIA, spelt_out))
+    assert spelt_out != NVIDIA and other.graph.node == usual.graph.node
+
+
 SIZES = "spatial_shape = [4, 5, 6], ksize = [3, 3, 3], padding = [1, 1, 1], transpose = 0"
 AUTOWARE = f"""g (float[N, 2] x, int32[N, 4] indices) => (float[M, 2] y, int32[M, 4] sites, int32 count)
     <float[2] bias = {{1, -1}}> {{
