@@ -41,8 +41,12 @@ __all__ = [
     "sparse_conv",
     "sparse_neighbors",
     "stack_ball_query",
+    "stack_furthest_point_sampling",
     "stack_group_points",
     "stack_knn",
+    "stack_local_knn",
+    "vector_pool",
+    "voxel_query",
     "voxelization",
 ]
 
@@ -634,3 +638,137 @@ def stack_knn(
     """
     inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt)
     return _call("StackKnn", inputs, k=k)
+
+
+def voxel_query(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    center_coords: ArrayLike,
+    point_indices: ArrayLike,
+    *,
+    max_range: Sequence[int],
+    max_radius: float,
+    sample_num: int,
+) -> _Ints:
+    """Find the first voxels within a radius of each centre, among the cells around it.
+
+    Args:
+        xyz: `[N, 3]`, the position of each voxel.
+        center_xyz: The centres, `[M, 3]`.
+        center_coords: `[M, 4]`: each centre's frame, and its cell as z, y, x.
+        point_indices: `[B, Z, Y, X]`, each cell's row of `xyz`, or a negative number.
+        max_range: The cells to visit on each side, along z, y and x.
+        max_radius: The radius of the balls, which is inclusive.
+        sample_num: The voxels to find for each centre.
+
+    Returns:
+        Rows of `xyz`, `[M, sample_num]`. A row is filled up with its first hit, and an empty ball
+        starts with -1.
+
+    Raises:
+        InputError: A frame or a row is out of range, or a shape is wrong.
+    """
+    inputs = (xyz, center_xyz, center_coords, point_indices)
+    attrs = {"max_range": max_range, "max_radius": max_radius, "sample_num": sample_num}
+    return _call("VoxelQuery", inputs, **attrs)
+
+
+def stack_furthest_point_sampling(
+    xyz: ArrayLike, xyz_batch_cnt: ArrayLike, sample_batch_cnt: ArrayLike
+) -> _Ints:
+    """Pick points that are far apart, in frames of different sizes.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        sample_batch_cnt: `[B]`, how many to pick from each frame.
+
+    Returns:
+        Columns of `xyz`, frame by frame. Each frame starts with its first point.
+
+    Raises:
+        InputError: A sampled frame is empty, a coordinate is not finite, or the counts are wrong.
+    """
+    return _call("StackFurthestPointSampling", (xyz, xyz_batch_cnt, sample_batch_cnt))
+
+
+def vector_pool(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    xyz_batch_cnt: ArrayLike,
+    center_xyz_batch_cnt: ArrayLike,
+    features: ArrayLike,
+    *,
+    grid: Sequence[int],
+    max_distance: float,
+    ball: bool = False,
+    sample_num: int = 0,
+    first: bool = False,
+) -> tuple[_Floats, _Floats, _Ints]:
+    """Average the points around each centre, in the cells of a small grid.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        features: `[N, C]`.
+        grid: The cells along x, y and z, which make G cells with x slowest.
+        max_distance: Half the edge of the cube that the grid covers.
+        ball: Take only the points in the ball inside that cube.
+        sample_num: The most points that a centre accepts, in input order; 0 for no limit.
+        first: Each cell accepts only its first point.
+
+    Returns:
+        Each cell's mean features `[M, G, C]`, mean offset from the centre `[M, G, 3]`, and number
+        of points `[M, G]`. An empty cell has zeros.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    return _call(
+        "VectorPool",
+        (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, features),
+        grid=grid,
+        max_distance=max_distance,
+        ball=ball,
+        sample_num=sample_num,
+        first=first,
+    )
+
+
+def stack_local_knn(
+    xyz: ArrayLike,
+    center_xyz: ArrayLike,
+    xyz_batch_cnt: ArrayLike,
+    center_xyz_batch_cnt: ArrayLike,
+    query_xyz: ArrayLike,
+    *,
+    k: int,
+    max_distance: float,
+    ball: bool = False,
+    max_candidates: int,
+) -> tuple[_Ints, _Floats]:
+    """Find each query's nearest points, among those around its centre.
+
+    Args:
+        xyz: The points as `[3, N]`.
+        center_xyz: The centres, `[M, 3]`.
+        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
+        center_xyz_batch_cnt: `[B]`, the centres in each frame.
+        query_xyz: Each centre's queries, `[M, G, 3]`.
+        k: The points to find.
+        max_distance: Half the edge of the cube around a centre in which its candidates lie.
+        ball: Take only the points in the ball inside that cube.
+        max_candidates: The most candidates of a centre. The first in input order count.
+
+    Returns:
+        Indices within the frame and squared distances, both `[M, G, k]`, the nearest first. Places
+        left over hold 0 and infinity, and a row with no neighbour starts with -1.
+
+    Raises:
+        InputError: A shape is wrong, or the counts do not add up.
+    """
+    inputs = (xyz, center_xyz, xyz_batch_cnt, center_xyz_batch_cnt, query_xyz)
+    attrs = {"max_distance": max_distance, "ball": ball, "max_candidates": max_candidates}
+    return _call("StackLocalKnn", inputs, k=k, **attrs)

@@ -33,6 +33,10 @@ _FOLDERS = (
     "dynamic_scatter",
     "points_in_box",
     "boxes_overlap_bev",
+    "voxel_query",
+    "stack_furthest_point_sampling",
+    "vector_pool",
+    "stack_local_knn",
 )
 """Each has a `spec.py`, whose Operator has the folder's name in capitals."""
 

@@ -22,6 +22,9 @@ from onnx_bev.torch import (
     _scatter,
     _select,
     _sparse,
+    _stacked_sampling,
+    _vector_pool,
+    _voxel_query,
     spconv,
 )
 from onnx_bev.torch._attention import *  # noqa: F403
@@ -39,7 +42,10 @@ from onnx_bev.torch._pooling import *  # noqa: F403
 from onnx_bev.torch._scatter import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403
+from onnx_bev.torch._stacked_sampling import *  # noqa: F403
 from onnx_bev.torch._standing_in.importing import stand_in
+from onnx_bev.torch._vector_pool import *  # noqa: F403
+from onnx_bev.torch._voxel_query import *  # noqa: F403
 
 __all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _attention.__all__
@@ -54,3 +60,6 @@ __all__ += _pooling.__all__
 __all__ += _scatter.__all__
 __all__ += _select.__all__
 __all__ += _sparse.__all__
+__all__ += _voxel_query.__all__
+__all__ += _stacked_sampling.__all__
+__all__ += _vector_pool.__all__

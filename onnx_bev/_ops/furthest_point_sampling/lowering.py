@@ -14,7 +14,7 @@ def sample(
     batch: Term,
     count: Term,
     nearest_temp: Term | None,
-    num_points: int,
+    num_points: int | Term,
     lowered: Callable[[Term, Term], Term],
 ) -> Term:
     """The indices. `lowered(nearest, taken)` gives the distances after the samples `[B, 1]`."""
@@ -30,7 +30,9 @@ def sample(
     return g.Transpose(index.reshape(num_points, batch)).to(np.int32)
 
 
-def build(g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int) -> list[Term]:
+def build(
+    g: Trace, point_xyz: Term, nearest_temp: Term | None, *, num_points: int | Term
+) -> list[Term]:
     planes = [point_xyz.take(axis, axis=1) for axis in range(3)]
 
     def lowered(nearest: Term, taken: Term) -> Term:

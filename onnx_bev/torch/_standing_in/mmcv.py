@@ -18,6 +18,8 @@ from onnx_bev.torch import (
     _scatter,
 )
 from onnx_bev.torch._apply import require
+from onnx_bev.torch._standing_in.mmcv_deform_conv import deform_conv2d
+from onnx_bev.torch._standing_in.mmcv_nms import upright_nms
 
 _BOXES = _rois.Convention(z_is_bottom=True, margin=0)
 
@@ -133,6 +135,7 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
 REPLACEMENTS = {
     "mmcv.ops.ball_query": {"BallQuery": _points.ball_query},
     "mmcv.ops.box_iou_rotated": {"box_iou_rotated": _overlaps.box_iou_rotated},
+    "mmcv.ops.deform_conv": {"DeformConv2dFunction": deform_conv2d},
     "mmcv.ops.furthest_point_sample": {
         "FurthestPointSampling": _points.furthest_point_sample,
         "FurthestPointSamplingWithDist": _points.furthest_point_sample_with_dist,
@@ -149,7 +152,7 @@ REPLACEMENTS = {
         "MultiScaleDeformableAttnFunction": _attention.multi_scale_deformable_attn,
         "multi_scale_deformable_attn_pytorch": _attention_on_the_cpu,
     },
-    "mmcv.ops.nms": {"nms_rotated": _nms.nms_rotated},
+    "mmcv.ops.nms": {"NMSop": upright_nms, "nms_rotated": _nms.nms_rotated},
     "mmcv.ops.points_in_boxes": {
         "points_in_boxes_all": _points_in_boxes_all,
         "points_in_boxes_cpu": _points_in_boxes_all,

@@ -12,7 +12,10 @@ from torch import Tensor
 from onnx_bev._ops.boxes_overlap_bev.spec import IOU
 from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling, _rois
 from onnx_bev.torch._apply import require
+from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
+from onnx_bev.torch._standing_in import pcdet_groups, pcdet_vector_pool
 from onnx_bev.torch._unsupported import unsupported_function
+from onnx_bev.torch._voxel_query import voxel_query
 
 _MARGIN, _CPU_MARGIN = 1e-5, 1e-2
 """How far beyond its sides a box reaches, in OpenPCDet's GPU code and in its CPU code."""
@@ -35,24 +38,12 @@ def _grouping(features: Tensor, counts: Tensor, idx: Tensor, idx_counts: Tensor)
     return _points.grouping_operation(features, idx, counts, idx_counts)
 
 
-def _stacked_sampling(xyz: Tensor, counts: Tensor, samples: int | Sequence[int] | Tensor) -> Tensor:
-    """Indices into all of `xyz`. The counts are read in Python, so an export fixes them."""
-    samples_of_items = torch.as_tensor(samples).expand(len(counts)).tolist()
-    picked, first = [], 0
-    for points, wanted in zip(xyz.split(counts.tolist()), samples_of_items, strict=True):
-        picked.append(_points.furthest_point_sample(points[None], wanted)[0] + first)
-        first += len(points)
-    return torch.cat(picked)
-
-
 def _three_nn(
     targets: Tensor, target_counts: Tensor, sources: Tensor, source_counts: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Its indices count through all of `sources`, where ours start again in each item."""
     idx, dist2 = _neighbours.stack_knn(3, sources, targets, source_counts, target_counts)
-    rows = torch.arange(targets.shape[0], device=targets.device)
-    is_after_item = rows[:, None] >= target_counts.cumsum(0)
-    first_source = (is_after_item * source_counts).sum(1, keepdim=True)
+    first_source = _neighbours.frame_starts(targets, target_counts, source_counts)
     return dist2.sqrt().to(targets.dtype), (idx * (idx > 0) + first_source).int()
 
 
@@ -149,6 +140,7 @@ EXTENSIONS["pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda"].update(
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
+    "pcdet.ops.ingroup_inds.ingroup_inds_op": {"IngroupIndicesFunction": pcdet_groups.ingroup_inds},
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
         "nms_gpu": _nms_gpu,
         "boxes_aligned_iou3d_gpu": _boxes_aligned_iou3d_gpu,
@@ -156,7 +148,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "boxes_iou_bev": _boxes_iou_bev,
         "paired_boxes_iou3d_gpu": _overlaps.aligned_iou3d,
     },
-    "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": _lacking("VoxelQuery"),
+    "pcdet.ops.pointnet2.pointnet2_stack.voxel_query_utils": {"VoxelQuery": voxel_query},
     "pcdet.ops.pointnet2.pointnet2_batch.pointnet2_utils": {
         "BallQuery": _batched_ball_query,
         "FarthestPointSampling": _points.furthest_point_sample,
@@ -169,9 +161,11 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "BallQuery": _ball_query,
         "FarthestPointSampling": _points.furthest_point_sample,
         "GroupingOperation": _grouping,
-        "StackFarthestPointSampling": _stacked_sampling,
+        "StackFarthestPointSampling": stack_farthest_point_sample,
         "ThreeInterpolate": _three_interpolate,
         "ThreeNN": _three_nn,
+        "ThreeNNForVectorPoolByTwoStep": pcdet_vector_pool.three_nn,
+        "VectorPoolWithVoxelQuery": pcdet_vector_pool.pool,
     },
     "pcdet.ops.roiaware_pool3d.roiaware_pool3d_utils": {
         "points_in_boxes_gpu": _points_in_boxes_gpu,
