@@ -72,7 +72,8 @@ def ops(name: str | None) -> None:
     """List the operators, or describe one."""
     known = operators()
     if name is None:
-        say("\n".join(f"{op.name:26}{manual.summary(op)}" for op in known.values()))
+        width = max(map(len, known)) + 2
+        say("\n".join(f"{op.name:{width}}{manual.summary(op)}" for op in known.values()))
         return
     for op in known.values():
         if name.lower() in (op.name.lower(), op.function_name):
