@@ -41,7 +41,7 @@ def stack_farthest_point_sample(
 
 def _count_for_each_frame(npoint: int | Sequence[int] | Tensor, frames: Tensor) -> Tensor:
     """The items of a list may be traced sizes, which `torch.tensor` would make constants of."""
-    if isinstance(npoint, list | tuple):
+    if isinstance(npoint, Sequence):
         zero = torch.zeros((), dtype=torch.int64)
         return torch.stack([zero + count for count in npoint]) if npoint else zero.new_zeros(0)
     if isinstance(npoint, Tensor) and npoint.dim():

@@ -21,6 +21,32 @@ def rows(title, name, inputs, attrs, plain, check=assert_same):
         yield Row(f"{title}, against {peer}", mine, {peer: call}, 3, check)
 
 
+def ten_times(title, name, inputs, attrs, larger):
+    """The kernel on `larger`, a scene ten times the size of `inputs`."""
+    usual = {"real size": ours(name, inputs, attrs)}
+    return Row(f"Ten times: {title}", ours(name, larger, attrs), usual, 1 / 15)
+
+
+def ten_scenes(inputs):
+    """Ten copies side by side, as one frame, of the inputs of VectorPool or StackLocalKnn."""
+    larger = workloads.ball_inputs(
+        workloads.tiled(inputs["xyz"].T, 10), workloads.tiled(inputs["center_xyz"], 10)
+    )
+    if "features" in inputs:
+        return larger | {"features": np.tile(inputs["features"], (10, 1))}
+    queries = workloads.tiled(inputs["query_xyz"].reshape(-1, 3), 10)
+    return larger | {"query_xyz": queries.reshape(-1, *inputs["query_xyz"].shape[1:])}
+
+
+def ten_frames(inputs):
+    """A batch of ten copies of VoxelQuery's inputs, each with its own rows."""
+    larger = {name: np.concatenate([array] * 10) for name, array in inputs.items()}
+    larger["center_coords"][:, 0] = np.arange(10).repeat(len(inputs["center_xyz"]))
+    for frame, table in enumerate(larger["point_indices"]):
+        table[table >= 0] += frame * len(inputs["xyz"])
+    return larger
+
+
 def roi_grid_points(points, rois=100):
     """6 x 6 x 6 centres in each of some car-sized boxes, which stand where there are points."""
     steps = (np.indices((6, 6, 6)).reshape(3, -1).T + 0.5) / 6 - 0.5
@@ -71,16 +97,17 @@ def plain_voxel_query(xyz, centres, coords, table, *, max_range, max_radius, sam
     return [torch.cat(parts)]
 
 
-def sector_inputs(sectors=6, samples=4096):
+def sector_inputs(times=1, sectors=6):
     """PV-RCNN++ samples each sector of a sweep in proportion to its points."""
     points = workloads.sweep("nuScenes")[:, :3]
-    turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) % 1
-    sector = (turns * sectors).astype(int)
-    counts = np.bincount(sector)
+    turns = np.arctan2(points[:, 1], points[:, 0]) / (2 * np.pi) + 0.5
+    numbers = (turns * sectors).astype(int) % sectors
+    parts = [workloads.tiled(points[numbers == number], times) for number in range(sectors)]
+    counts = np.array([len(part) for part in parts])
     return {
-        "xyz": points[np.argsort(sector, kind="stable")].T.copy(),
+        "xyz": np.vstack(parts).T.copy(),
         "xyz_batch_cnt": counts,
-        "sample_batch_cnt": -(-counts * samples // len(points)),
+        "sample_batch_cnt": -(-counts * 4096 // len(points)),
     }
 
 

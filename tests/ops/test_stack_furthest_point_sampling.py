@@ -47,3 +47,5 @@ def benchmark():
 
     title, inputs = "Sampling 4,096 of nuScenes in six sectors", queries.sector_inputs()
     yield from queries.rows(title, "StackFurthestPointSampling", inputs, {}, queries.plain_sampling)
+    larger = queries.sector_inputs(times=10)
+    yield queries.ten_times("stacked sampling", "StackFurthestPointSampling", inputs, {}, larger)

@@ -50,3 +50,5 @@ def benchmark():
         attrs = {"k": 3, "max_distance": distance, "max_candidates": 1000}
         plain = queries.plain_local_knn
         yield from queries.rows(title, "StackLocalKnn", inputs, attrs, plain, same_distances)
+    larger = queries.ten_scenes(inputs)
+    yield queries.ten_times("local nearest", "StackLocalKnn", inputs, attrs, larger)

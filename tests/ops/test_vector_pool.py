@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import onnx_bev
 from tests.ops.support import (
     TorchCall,
     agree,
@@ -15,6 +17,7 @@ from tests.ops.support import (
     seeded,
     torch,
 )
+from tests.support import example, model_of
 
 distances = st.sampled_from([1e-17, 0.1, 0.25, 0.5, 0.7, 3, 1e17])
 
@@ -35,6 +38,12 @@ def test_vector_pool(rng, point_counts, width, distance, ball, first):
     inputs["features"] = rng.standard_normal((sum(point_counts), width), "f4")
     attrs = {"grid": rng.integers(1, 4, 3), "max_distance": distance, "ball": ball, "first": first}
     agree("VectorPool", inputs, attrs | {"sample_num": rng.choice([0, 0, 1, 5, 40])})
+
+
+def test_the_grid_has_three_axes():
+    op, case = example("VectorPool")
+    with pytest.raises(onnx_bev.ModelError, match=r"'grid' .* expected x, y and z"):
+        onnx_bev.check_model(model_of(op, case.but("", grid=[1, 1])))
 
 
 def torch_calls():
@@ -64,3 +73,7 @@ def benchmark():
         attrs = {"grid": [3, 3, 3], "max_distance": distance, "first": first}
         title = f"Vector pooling, {distance} m, {'first points' if first else 'means'}"
         yield from queries.rows(title, "VectorPool", inputs, attrs, queries.plain_vector_pool)
+    narrow = inputs | {"features": inputs["features"][:, :4].copy()}  # or the result is 800 MB
+    yield queries.ten_times(
+        "vector pooling", "VectorPool", narrow, attrs, queries.ten_scenes(narrow)
+    )

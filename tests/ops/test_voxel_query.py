@@ -1,8 +1,11 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import onnx_bev
 from tests.ops.support import TorchCall, agree, bev, cloud, generators, ints, seeded, torch
+from tests.support import example, model_of
 
 _reaches = st.sampled_from([0, 1, 2, 9, 2**31 - 1])
 
@@ -27,6 +30,12 @@ def test_voxel_query(rng, shape, max_range, radius, samples):
     agree("VoxelQuery", inputs, attrs)
 
 
+def test_the_range_has_three_axes():
+    op, case = example("VoxelQuery")
+    with pytest.raises(onnx_bev.ModelError, match=r"'max_range' .* expected z, y and x"):
+        onnx_bev.check_model(model_of(op, case.but("", max_range=[1, 1])))
+
+
 def torch_calls():
     def inputs(n):
         table = ints(2 * n, 2, 3, 4, 5) - n
@@ -42,3 +51,4 @@ def benchmark():
         attrs = {"max_range": [4, 4, 4], "max_radius": 0.2 * stride, "sample_num": 16}
         title, inputs = f"Voxel query, stride {stride}", queries.voxel_query_inputs(stride)
         yield from queries.rows(title, "VoxelQuery", inputs, attrs, queries.plain_voxel_query)
+    yield queries.ten_times("voxel query", "VoxelQuery", inputs, attrs, queries.ten_frames(inputs))

@@ -88,6 +88,17 @@ def balls():
     return node("StackBallQuery", inputs, max_radius=4.8, sample_num=32)
 
 
+def voxels_near_centres():
+    """Voxel R-CNN's finest level, in the second frame of two."""
+    cells = np.unique(sites([21, 800, 704], 1) + np.int32([1, 0, 0, 0]), axis=0)
+    table = np.full((2, 21, 800, 704), -1, "i4")
+    table[tuple(cells.T)] = np.arange(len(cells))
+    xyz = cells[:, :0:-1].astype("f4")
+    inputs = {"xyz": xyz, "center_xyz": xyz + np.float32(0.25), "center_coords": cells}
+    attrs = {"max_range": [4, 4, 4], "max_radius": 2.0, "sample_num": 16}
+    return node("VoxelQuery", inputs | {"point_indices": table}, **attrs)
+
+
 def heatmap():
     inputs = {
         "mask": np.ones(500, "u1"),
@@ -113,6 +124,7 @@ WORK = {
     "an axis of 2^27 cells": long_axis,
     "pooling": pooling,
     "ball query": balls,
+    "voxel query": voxels_near_centres,
     "heatmap": heatmap,
     "targets": targets,
     "attention": lambda: node("MultiScaleDeformableAttn", workloads.attention(batch=1)),

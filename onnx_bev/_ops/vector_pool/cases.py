@@ -64,7 +64,6 @@ CASES = (
         center_xyz=[[np.inf, 0, 0], [0, 0, 0]],
         features=[[np.nan], [np.inf], [np.inf], [1]],
     ),
-    _SMALL.but("two_axes", "expected x, y and z", grid=[2, 2]),
     _SMALL.but("wrong_counts", "adds up to 5, but there are 4 points", xyz_batch_cnt=[5]),
     _SMALL.but("too_few_features", "with N = 4", features=np.zeros((3, 1), "f4")),
     _SMALL.but("result_too_large", "exceeds 2^31 elements", grid=[2**15] * 3),

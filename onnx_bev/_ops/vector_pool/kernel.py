@@ -57,7 +57,7 @@ def rule_of(
 
 @helper
 def _cell(near: Array, place: Any, center: Any, rule: Rule, cells: int) -> Any:
-    flat = 0
+    flat: Any = 0
     for axis in range(3):
         offset = near[axis, place] - center[axis]
         # No candidate's offset is below -radius, so dropping the fraction rounds down.

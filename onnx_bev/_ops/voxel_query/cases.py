@@ -47,7 +47,6 @@ CASES = (
     _random("no_cells", (1, 2, 0, 2), 3),
     _random("no_frames", (0, 2, 2, 2), 0),
     _SMALL.but("not_finite", xyz=[[np.nan, 0, 0], [0, np.inf, 0], [1e30, 0, 0]]),
-    _SMALL.but("two_ranges", "expected z, y and x", max_range=[1, 1]),
     _SMALL.but(
         "frame_out_of_range",
         "'center_coords' has 1 at [2, 0], which is no frame",

@@ -21,7 +21,7 @@ _LANES = 16
 
 
 @helper
-def _window(middle: Any, reach: int, size: int) -> tuple[int, int]:
+def _window(middle: Any, reach: int, size: int) -> tuple[Any, Any]:
     """The cells within reach along one axis, as start and stop. It is empty if start >= stop."""
     return max(np.int64(middle) - reach, 0), min(np.int64(middle) + reach + 1, size)
 
