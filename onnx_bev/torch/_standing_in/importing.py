@@ -96,5 +96,7 @@ def stand_in() -> list[str]:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
         absent.provide()
+        # Every operator needs numba. Loaded now, it is shared with a DataLoader's forked workers.
+        importlib.import_module("onnx_bev._compute.jit")
     replaced = [f"{module}.{name}" for module, names in _REPLACEMENTS.items() for name in names]
     return [*_EXTENSIONS, *replaced, *replace_spconv()]
