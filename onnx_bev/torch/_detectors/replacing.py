@@ -124,6 +124,19 @@ def never(comparison: str) -> Piece:
     return answering(lambda call: False if _comparison_of_a_count(call)[0] == comparison else None)
 
 
+def always(comparison: str) -> Piece:
+    return answering(lambda call: _comparison_of_a_count(call)[0] == comparison or None)
+
+
+keeping_counts = answering(lambda call: call.args[0] if call.name == "item" else None)
+"""A count that `item` has made a Python number would be a constant of the file."""
+
+
+def without_checkpoint(checkpoint: Function) -> Function:
+    """PyTorch's `checkpoint` saves memory in training, and does not trace."""
+    return lambda function, *args, use_reentrant=None, **kwargs: function(*args, **kwargs)
+
+
 def picking_in_a_circle(sample: Function) -> Function:
     """Furthest point sampling that starts again once the points run out, as PV-RCNN's does."""
 

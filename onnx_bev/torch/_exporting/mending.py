@@ -20,12 +20,26 @@ _Mends = Mapping[Any, Callable[..., Any]]
 
 
 def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
+    mask = _only_mask(index)
+    if mask is None:
+        index = _with_positions_for_masks(index)
     if isinstance(value, Tensor):
         tensor[with_a_traced_length(tensor, index, value)] = value
-    elif (mask := _only_mask(index)) is not None:
+    elif mask is not None:
         _fill(tensor, mask, value)
     else:
         tensor[index] = value
+
+
+def _with_positions_for_masks(index: Any) -> Any:
+    """The exporter takes the mask of `x[mask, 0:3] = 0` for a list of rows."""
+
+    def is_mask(step: Any) -> bool:
+        return isinstance(step, Tensor) and step.dtype == torch.bool and step.dim() == 1
+
+    if not isinstance(index, tuple):
+        return index
+    return tuple(step.nonzero()[:, 0] if is_mask(step) else step for step in index)
 
 
 def _only_mask(index: Any) -> Tensor | None:
@@ -93,6 +107,31 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: fl
     along_dim = [-1 if axis == dim % input.dim() else 1 for axis in range(input.dim())]
     places = index.long().reshape(along_dim).expand_as(source)
     return input.scatter_add(dim, places, source if alpha == 1 else source * alpha)
+
+
+def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    places = input.long()
+    length = torch.cat([places + 1, torch.tensor([minlength])]).max()
+    terms = torch.ones_like(places) if weights is None else weights
+    return terms.new_zeros(length).scatter_add(0, places, terms)
+
+
+def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    """The exporter needs the axes to be named."""
+    if dims == ():
+        return input.flatten().roll(shifts, 0).reshape(input.shape)
+    return input.roll(shifts, dims)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """If `key is value`, PyTorch takes a short cut whose export keeps the example's length."""
+    return functional.multi_head_attention_forward(query, key, value.clone(), *args, **kwargs)
+
+
+def _full(size: Any, fill_value: Any, **kwargs: Any) -> Tensor:
+    """Unless it is told the type, the exporter makes floats of integers."""
+    dtype = kwargs.pop("dtype", None) or torch.as_tensor(fill_value).dtype
+    return torch.full(size, fill_value, dtype=dtype, **kwargs)
 
 
 def _inverse(input: Tensor) -> Tensor:
@@ -173,6 +212,10 @@ FOR_THE_TRACING_EXPORTER: _Mends = {
     **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
     **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
     **dict.fromkeys([torch.atan2, Tensor.atan2], _atan2),
+    **dict.fromkeys([torch.bincount, Tensor.bincount], _bincount),
+    **dict.fromkeys([torch.roll, Tensor.roll], _roll),
+    functional.multi_head_attention_forward: _attention,
+    torch.full: _full,
     torch.linspace: _linspace,
     torch.tensor: _from_data(torch.tensor, 0),
     torch.as_tensor: _from_data(torch.as_tensor, 0),

@@ -26,6 +26,8 @@ _NEVER_VIEWS = ("batch_norm", "conv", "linear", "matmul", "sparse_conv")
 _APPROXIMATED = {"cos", "elu", "erf", "gelu", "sigmoid", "silu", "sin", "softplus", "tanh"}
 """onnxruntime's are off by up to about 2e-7, also where the result is far smaller than that."""
 _LARGEST_COUNT = 2**20
+_MOST_DRAWN = 65521
+"""Drawing is slow, so a large tensor's noise repeats. A prime lines up with no axis."""
 
 
 class Shaking(Mode):
@@ -48,10 +50,14 @@ class Shaking(Mode):
         return result
 
     def _noise(self, like: Tensor) -> Tensor:
-        noise = torch.empty(like.shape).uniform_(-1, 1, generator=self._generator)
-        return noise.to(like.device, like.dtype)
+        count = like.numel()
+        drawn = torch.empty(min(count, _MOST_DRAWN)).uniform_(-1, 1, generator=self._generator)
+        noise = drawn.repeat(1 + count // _MOST_DRAWN)[:count]
+        return noise.reshape(like.shape).to(like.device, like.dtype)
 
     def _shaken(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, torch.nn.Parameter):  # large, and always met by a shaken operand
+            return tensor
         # An expanded tensor would take its full size in memory.
         if not tensor.is_floating_point() or tensor.is_sparse or 0 in tensor.stride():
             return tensor

@@ -71,6 +71,13 @@ def masks_in_place(x):
     return mask
 
 
+def a_mask_beside_a_slice(x):
+    rows = x * 1
+    rows[x[:, 2] < 0.5, 0:2] = 0
+    rows[x[:, 1] < 0.5, 2] = x[x[:, 1] < 0.5, 0]
+    return rows
+
+
 def through_a_named_view(x):
     rows = x * 1
     first_two = rows[:, :2]
@@ -118,6 +125,10 @@ def inverted(x):
         (inverted, False),
         (inverted, True),
         (lambda x: torch.atan2(*((x[:, :2] * 3).floor() - 1).t()), False),
+        (a_mask_beside_a_slice, False),
+        (lambda x: torch.bincount((x[:, 0] * x.shape[0]).long(), minlength=7), False),
+        (lambda x: torch.roll(x, -1), False),
+        (lambda x: torch.full((x.shape[0],), 3), False),
         (lambda x: x + torch.linspace(2, 5, 1), False),
         (lambda x: x.new_tensor([[x.shape[0], 7]], dtype=torch.int32), False),
         (lambda x: torch.tensor([x.shape[0], 0.5]) + torch.as_tensor([x.sum()]), False),
@@ -133,6 +144,18 @@ def test_right_on_another_input(function, dynamo, tmp_path):
     results = onnx_bev.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.numpy()})
     assert_same(results, expected if isinstance(expected, tuple) else [expected])
     assert function is not summed_by_cell or b"ScatterND" not in (tmp_path / "m.onnx").read_bytes()
+
+
+def test_attention_takes_any_length_under_tracing(tmp_path):
+    class Attending(torch.nn.MultiheadAttention):
+        def forward(self, x):
+            return super().forward(x, x, x)[0]
+
+    network, x = Attending(4, 2).requires_grad_(False), torch.rand(30, 2, 4)
+    examples = [(torch.rand(n, 2, 4),) for n in (3, 5)]
+    bev.export(network, examples, tmp_path / "m.onnx", dynamo=False)
+    results = onnx_bev.InferenceSession(tmp_path / "m.onnx").run(None, {"x": x.numpy()})
+    assert_same(results, [network(x)])
 
 
 def test_an_empty_canvas_is_not_stored(tmp_path):
