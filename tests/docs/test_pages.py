@@ -42,7 +42,7 @@ def test_code_runs(page, tmp_path, monkeypatch):
         python(code, cwd=tmp_path, with_torch=True)
     else:
         (tmp_path / "page.py").write_text(code, "utf-8")
-        runpy.run_path("page.py")
+        runpy.run_path("page.py", run_name="__main__")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -92,6 +92,7 @@ def test_mmdetection3d(stock, changes, tmp_path):
         "kitti_models/pointpillar.yaml",
         "kitti_models/second_iou.yaml",
         "kitti_models/pv_rcnn.yaml",
+        "kitti_models/voxel_rcnn_car.yaml",
         "nuscenes_models/cbgs_voxel0075_voxelnext.yaml",
     ],
 )

@@ -25,6 +25,11 @@ PIECES = {
         "sample": replacing.picking_in_a_circle,
         "best_sites": openpcdet_pieces.with_enough_sites,
         "Head.pool": openpcdet_pieces.sampling_one_map,
+        "near": openpcdet_pieces.near_the_proposals,
+        "by_sectors": lambda original: openpcdet_pieces.sampling_by_sectors,
+        "occupied_cells": openpcdet_pieces.with_some_cells,
+        "counted": replacing.keeping_counts,
+        "checkpoint": replacing.without_checkpoint,
         "Lacking.in_this_fork": replacing.for_any_number_of_rows,
     }.items()
 }
@@ -56,8 +61,12 @@ def pooled_by_the_head(rows):
         lambda rows: upstream_like.in_parts(rows),
         lambda rows: upstream_like.keypoints(rows),
         pooled_by_the_head,
+        lambda rows: upstream_like.near(torch.ones(2, 3), rows, 0.8)[0],
+        lambda rows: upstream_like.by_sectors(rows - 0.4, 20, 6),
+        lambda rows: upstream_like.occupied_cells(rows),
+        lambda rows: upstream_like.counted(rows),
     ],
-    ids=["counts", "parts", "keypoints", "one map"],
+    ids=["counts", "parts", "keypoints", "one map", "near", "sectors", "cells", "item"],
 )
 def test_any_number_of_rows(function, sizes, tmp_path):
     before = dict(vars(upstream_like))
