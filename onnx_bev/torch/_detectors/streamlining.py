@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.passes import common
 
 from onnx_bev._opdef import Array
 from onnx_bev._ops.stack_group_points.lowering import gathered
@@ -23,6 +23,8 @@ from onnx_bev._passes.resolving.resolve import resolve
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import Term, Trace
+
+_LEAST_SHARED_SIZE = 1024
 
 
 class _Unmatched(Exception):
@@ -167,5 +169,8 @@ def streamline(loaded: Loaded) -> None:
             if node.graph is not None:  # or else an earlier rule has replaced it
                 with contextlib.suppress(_Unmatched):
                     rule(node)
-    RemoveUnusedNodesPass()(model)
+    common.RemoveUnusedNodesPass()(model)
     sweep.restore(model)
+    # The tracer stores a column of the anchors once for each use.
+    common.LiftConstantsToInitializersPass(size_limit=_LEAST_SHARED_SIZE)(model)
+    common.DeduplicateHashedInitializersPass()(model)
