@@ -23,7 +23,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.weak import WeakIdKeyDictionary
 
-from onnx_bev.torch._exporting.mending import with_a_traced_length
+from onnx_bev.torch._exporting.assignments import with_a_traced_length
 from onnx_bev.torch._exporting.modes import Call, Mode, tensors_in
 
 _READ_SIZES = {"shape", "size", "numel", "nelement", "__len__"}

@@ -14,60 +14,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from onnx_bev.torch._exporting.assignments import set_item
 from onnx_bev.torch._exporting.modes import Call, Mode, tensors_in
 
 _Mends = Mapping[Any, Callable[..., Any]]
-
-
-def _set_item(tensor: Tensor, index: Any, value: Any) -> None:
-    mask = _only_mask(index)
-    if mask is None:
-        index = _with_positions_for_masks(index)
-    if isinstance(value, Tensor):
-        tensor[with_a_traced_length(tensor, index, value)] = value
-    elif mask is not None:
-        _fill(tensor, mask, value)
-    else:
-        tensor[index] = value
-
-
-def _with_positions_for_masks(index: Any) -> Any:
-    """The exporter takes the mask of `x[mask, 0:3] = 0` for a list of rows."""
-
-    def is_mask(step: Any) -> bool:
-        return isinstance(step, Tensor) and step.dtype == torch.bool and step.dim() == 1
-
-    if not isinstance(index, tuple):
-        return index
-    return tuple(step.nonzero()[:, 0] if is_mask(step) else step for step in index)
-
-
-def _only_mask(index: Any) -> Tensor | None:
-    """The mask of `x[mask]`, or of `x[mask, :]` and `x[mask, ...]`, which mean the same."""
-    first, *rest = index if isinstance(index, tuple) and index else (index,)
-    is_mask = isinstance(first, Tensor) and first.dtype == torch.bool
-    takes_all = (step is ... or (isinstance(step, slice) and step == slice(None)) for step in rest)
-    return first if is_mask and all(takes_all) else None
-
-
-def _fill(tensor: Tensor, mask: Tensor, value: float) -> None:
-    """The exporter lines up the mask of `x[mask] = 0` with the last axes, not the first."""
-    while mask.dim() < tensor.dim():
-        mask = mask.unsqueeze(-1)
-    tensor.masked_fill_(mask, value)
-
-
-def with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
-    """In `x[frame, :len(rows)] = rows`, `len` is recorded as a constant. `rows.size(0)` is not."""
-    steps = index if isinstance(index, tuple) else (index,)
-    axis = tensor.dim() - rows.dim()  # the axis that the rows go along
-    if not 0 <= axis < len(steps) or rows.dim() == 0:
-        return index
-    before, span, after = steps[:axis], steps[axis], steps[axis + 1 :]
-    is_plain = all(type(step) is int for step in before) and isinstance(span, slice)
-    if not is_plain or type(span.stop) is not int or span != slice(len(rows)):
-        return index
-    return (*before, slice(rows.size(0)), *after)
 
 
 def _pooling(pool: Callable[..., Tensor], axes: int) -> Callable[..., Tensor]:
@@ -206,7 +156,7 @@ FOR_THE_DEFAULT_EXPORTER: _Mends = {
 }
 FOR_THE_TRACING_EXPORTER: _Mends = {
     **FOR_THE_DEFAULT_EXPORTER,
-    Tensor.__setitem__: _set_item,
+    Tensor.__setitem__: set_item,
     **dict.fromkeys([Tensor.__iand__, Tensor.bitwise_and_], _in_place(operator.and_)),
     **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
     **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),

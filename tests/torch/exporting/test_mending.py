@@ -78,6 +78,14 @@ def a_mask_beside_a_slice(x):
     return rows
 
 
+def columns_set(x):
+    cube = x[:, :, None] * x[:, None]
+    cube[..., 2] = x + 1
+    cube[:, :, 0] = x[:1].long()
+    cube[:, 1] = x
+    return cube
+
+
 def through_a_named_view(x):
     rows = x * 1
     first_two = rows[:, :2]
@@ -126,6 +134,7 @@ def inverted(x):
         (inverted, True),
         (lambda x: torch.atan2(*((x[:, :2] * 3).floor() - 1).t()), False),
         (a_mask_beside_a_slice, False),
+        (columns_set, False),
         (lambda x: torch.bincount((x[:, 0] * x.shape[0]).long(), minlength=7), False),
         (lambda x: torch.roll(x, -1), False),
         (lambda x: torch.full((x.shape[0],), 3), False),
