@@ -14,7 +14,6 @@ from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pool
 from onnx_bev.torch._apply import require
 from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
 from onnx_bev.torch._standing_in import pcdet_groups, pcdet_vector_pool
-from onnx_bev.torch._unsupported import unsupported_function
 from onnx_bev.torch._voxel_query import voxel_query
 
 _MARGIN, _CPU_MARGIN = 1e-5, 1e-2
@@ -101,11 +100,6 @@ def _filling(function: Callable[..., Tensor]) -> Callable[..., None]:
         out[:] = function(boxes_a, boxes_b)
 
     return fill
-
-
-def _lacking(*names: str) -> dict[str, Any]:
-    """For functions that ask for a GPU before they reach the extension, which would refuse them."""
-    return {name: unsupported_function(f"OpenPCDet's {name}") for name in names}
 
 
 def made_up(name: str, is_found: bool) -> dict[str, Any] | None:
