@@ -8,18 +8,23 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
 from onnx_bev.torch._detectors import mmdetection3d_pieces
 from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.detector import Detections, Detector
-from onnx_bev.torch._detectors.mmdetection3d_pipeline import Pipeline, type_name
+from onnx_bev.torch._detectors.mmdetection3d_pipeline import (
+    Pipeline,
+    refuse_augmentation,
+    type_name,
+)
 
 _REFUSED_PARTS = {
     "img_backbone": "it needs cameras",
     "decode_head": "it labels points, and finds no boxes",
 }
+_RANDOM_OPTIONS = {"sample_mode": "random", "uniform_sample": True}
 
 
 def _import_project(config: Path) -> None:
@@ -55,6 +60,23 @@ def _read_config(path: Path) -> Any:
     return config
 
 
+def _refuse_unsupported(config: Any) -> None:
+    for part, why in _REFUSED_PARTS.items():
+        if config.model.get(part):
+            raise refuse(part, why)
+    if (name := type_name(config.model)) == "MinkSingleStage3DDetector":
+        raise refuse(name, "it needs MinkowskiEngine")
+    # CenterPoint's configs ask for flips under this older key, which upstream no longer reads.
+    refuse_augmentation(config.get("data", {}).get("test", {}).get("pipeline", ()))
+
+
+def _refuse_random_layers(network: nn.Module) -> None:
+    for name, layer in network.named_modules():
+        for option, value in _RANDOM_OPTIONS.items():
+            if getattr(layer, option, None) == value:
+                raise refuse(f"{option}={value!r} in {name}", "its boxes differ from run to run")
+
+
 def _test_data(config: Any) -> Any:
     data = config.test_dataloader.dataset
     while "dataset" in data:  # a wrapper, such as RepeatDataset
@@ -84,14 +106,13 @@ class MmDetector(Detector):
         from mmdet3d.structures import get_box_type
 
         config = _read_config(path)
-        for part, why in _REFUSED_PARTS.items():
-            if config.model.get(part):
-                raise refuse(part, why)
+        _refuse_unsupported(config)
         data = _test_data(config)
         self._pipeline = Pipeline(data.pipeline)
         self._box_type, self._box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
         config.model.train_cfg = None  # its assigners would ask for operators that only train
         self.network = MODELS.build(config.model)
+        _refuse_random_layers(self.network.eval())  # in training, a head reads train_cfg
 
         self.classes = dict(enumerate(_class_names(config, data)))
         self.columns, self.notes = self._pipeline.columns, self._pipeline.notes
@@ -101,7 +122,11 @@ class MmDetector(Detector):
         )
 
     def _by_upstream(self, points: Tensor) -> Detections:
-        return self._detect(self._pipeline.by_upstream, points)
+        try:
+            return self._detect(self._pipeline.by_upstream, points)
+        except InputError as error:
+            # The fault is upstream's: with no proposals, say, it pools boxes of six columns.
+            raise RuntimeError(error) from error
 
     def _traceably(self, points: Tensor) -> Detections:
         return self._detect(self._pipeline.traceable, points)

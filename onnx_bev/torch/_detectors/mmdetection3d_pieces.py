@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 from typing import Any
+from unittest import mock
 
+import torch
 from torch import Tensor
 
 from onnx_bev.torch._detectors import suppressing
@@ -18,7 +21,10 @@ from onnx_bev.torch._detectors.replacing import (
     never,
     picking_in_a_circle,
 )
+from onnx_bev.torch._exporting.modes import Call
 from onnx_bev.torch._nms import best_first
+
+_PARTS = 8
 
 
 def for_one_frame(encode: Function) -> Function:
@@ -62,17 +68,84 @@ def always_cutting_the_proposals(nms: Function) -> Function:
     return replaced
 
 
+def with_a_proposal(predict: Function) -> Function:
+    """A second stage fails with no proposals. So it then gets a made-up one, and gives no boxes."""
+
+    def replaced(head: Any, features: Any, proposals: Any, *args: Any, **kwargs: Any) -> Any:
+        (given,) = proposals
+        boxes = given.bboxes_3d
+        is_real = torch.ones_like(given.scores_3d[:1], dtype=torch.int64).sum()
+
+        def never_empty(rows: Tensor) -> Tensor:
+            return torch.cat([rows, rows.new_ones((1, *rows.shape[1:]))[is_real:]])
+
+        fields = {name: never_empty(rows) for name, rows in given.items() if rows is not boxes}
+        padded = type(given)(bboxes_3d=boxes.new_box(never_empty(boxes.tensor)), **fields)
+        (found,) = predict(head, features, [padded], *args, **kwargs)
+        return [found[: found.scores_3d.shape[0] * is_real]]
+
+    return replaced
+
+
+def _in_parts(layer: Function) -> Function:
+    """Calls `layer` on a few rows of its batch at a time."""
+
+    def replaced(*batches: Tensor) -> tuple[Tensor, ...]:
+        count = batches[0].shape[0]
+        size = (count + _PARTS - 1) // _PARTS
+        # The last row is repeated to fill the parts, so that none is empty.
+        rows = torch.arange(_PARTS * size).clamp(max=count - 1).reshape(_PARTS, size)
+        results = [layer(*(batch[rows[part]] for batch in batches)) for part in range(_PARTS)]
+        return tuple(torch.cat(parts)[:count] for parts in zip(*results, strict=True))
+
+    return replaced
+
+
+def grouping_in_parts(refine: Function) -> Function:
+    """PointRCNN takes over 3 GB to group the points of its 512 proposals all at once."""
+
+    def replaced(head: Any, pooled: Tensor) -> Any:
+        with contextlib.ExitStack() as stack:
+            for layer in head.SA_modules:
+                if layer.num_point is not None:  # or else it makes just one group
+                    stack.enter_context(
+                        mock.patch.object(layer, "forward", _in_parts(layer.forward))
+                    )
+            return refine(head, pooled)
+
+    return replaced
+
+
+def always_cutting_the_kept(nms: Function) -> Function:
+    """3DSSD's head cuts what `batched_nms` keeps only if that is too much."""
+
+    def replaced(head: Any, *args: Any, **kwargs: Any) -> Any:
+        most = head.test_cfg.max_output_num
+
+        def is_too_much(call: Call) -> bool | None:
+            return True if call.name.strip("_") == "gt" and call.args[1] is most else None
+
+        return answering(is_too_much)(nms)(head, *args, **kwargs)
+
+    return replaced
+
+
+of_frame_zero = answering(lambda call: 0 if call.name == "max" and len(call.args) == 1 else None)
+"""Part-A2's pooling counts the frames by the greatest frame number among the voxels."""
+
 keeping_tensors = answering(lambda call: call.args[0] if call.name == "numpy" else None)
 """CenterPoint's head hands `circle_nms` a NumPy array, which the trace could not follow."""
 
 _HEADS, _ENCODERS = "mmdet3d.models.dense_heads", "mmdet3d.models.middle_encoders"
 _NMS = "mmdet3d.models.layers.box3d_nms"
-_SECOND_STAGE = "mmdet3d.models.roi_heads.bbox_heads.pv_rcnn_bbox_head:PVRCNNBBoxHead"
+_ROIS = "mmdet3d.models.roi_heads"
+_REFINERS, _POOLS = f"{_ROIS}.bbox_heads", f"{_ROIS}.roi_extractors"
 
 PIECES: dict[str, Piece] = {
     f"{_ENCODERS}.pillar_scatter:PointPillarsScatter.forward": for_one_frame,
     f"{_ENCODERS}.sparse_encoder:SparseEncoder.forward": for_one_frame,
     f"{_ENCODERS}.sparse_encoder:SparseEncoderSASSD.forward": for_one_frame,
+    f"{_ENCODERS}.sparse_unet:SparseUNet.forward": for_one_frame,
     f"{_ENCODERS}.voxel_set_abstraction:VoxelSetAbstraction.sample_key_points": never("lt"),
     f"{_ENCODERS}.voxel_set_abstraction:furthest_point_sample": picking_in_a_circle,
     "mmdet3d.structures.bbox_3d.base_box3d:BaseInstance3DBoxes.__init__": for_any_number_of_rows,
@@ -85,5 +158,14 @@ PIECES: dict[str, Piece] = {
     f"{_HEADS}.centerpoint_head:CenterHead.get_task_detections": for_any_number_of_rows,
     f"{_HEADS}.centerpoint_head:CenterHead.predict_by_feat": keeping_tensors,
     f"{_HEADS}.parta2_rpn_head:PartA2RPNHead.class_agnostic_nms": always_cutting_the_proposals,
-    f"{_SECOND_STAGE}.class_agnostic_nms": for_any_number_of_rows,
+    f"{_HEADS}.point_rpn_head:PointRPNHead.class_agnostic_nms": for_any_number_of_rows,
+    f"{_HEADS}.ssd_3d_head:SSD3DHead.multiclass_nms_single": always_cutting_the_kept,
+    f"{_ROIS}.part_aggregation_roi_head:PartAggregationROIHead.predict": with_a_proposal,
+    f"{_ROIS}.point_rcnn_roi_head:PointRCNNRoIHead.predict": with_a_proposal,
+    f"{_ROIS}.pv_rcnn_roi_head:PVRCNNRoiHead.predict": with_a_proposal,
+    f"{_POOLS}.single_roiaware_extractor:Single3DRoIAwareExtractor.forward": of_frame_zero,
+    f"{_REFINERS}.parta2_bbox_head:PartA2BboxHead.multi_class_nms": for_any_number_of_rows,
+    f"{_REFINERS}.point_rcnn_bbox_head:PointRCNNBboxHead.forward": grouping_in_parts,
+    f"{_REFINERS}.point_rcnn_bbox_head:PointRCNNBboxHead.multi_class_nms": for_any_number_of_rows,
+    f"{_REFINERS}.pv_rcnn_bbox_head:PVRCNNBBoxHead.class_agnostic_nms": for_any_number_of_rows,
 }

@@ -36,13 +36,19 @@ def type_name(settings: _Settings) -> str:
     return kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
 
 
+def refuse_augmentation(steps: Sequence[_Settings]) -> None:
+    for step in steps:
+        may_augment = type_name(step) == "MultiScaleFlipAug3D"
+        if may_augment and (step.get("flip") or step["pts_scale_ratio"] not in (1, [1])):
+            raise refuse("MultiScaleFlipAug3D with flips or scales at test time")
+
+
 def _flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:
     """The steps, without those that only pose as augmentation."""
+    refuse_augmentation(steps)
     for step in steps:
         if type_name(step) != "MultiScaleFlipAug3D":
             yield step
-        elif step.get("flip") or step["pts_scale_ratio"] not in (1, [1]):
-            raise refuse("MultiScaleFlipAug3D with flips or scales at test time")
         else:  # it tells its RandomFlip3D not to flip
             inner = [item for item in step["transforms"] if type_name(item) != "RandomFlip3D"]
             yield from _flattened(inner)

@@ -1,0 +1,128 @@
+"""MMDetection3D's detectors that need opset 3, each cut down so that it exports in seconds."""
+
+import pytest
+
+from tests.support import python
+from tests.upstream.support import mm_config
+from tests.upstream.test_export import (
+    CENTERPOINT,
+    PRELUDE,
+    SMALL_CENTERPOINT,
+    go_the_whole_way,
+)
+
+PART_A2 = "parta2/parta2_hv_secfpn_8xb2-cyclic-80e_kitti-3d-3class.py"
+VOTENET = "votenet/votenet_8xb16_sunrgbd-3d.py"
+
+SAMPLING = """
+test_dataloader = dict(dataset=dict(pipeline=[
+    _base_.test_pipeline[0],
+    dict(type="PointsRangeFilter", point_cloud_range=RANGE),
+    dict(type="PointSample", num_points=1024),
+]))"""
+SMALL_3DSSD = """
+model = dict(
+    backbone=dict(
+        num_points=(512, 128, (96, 32)), fps_sample_range_lists=(-1, -1, (128, -1)),
+    ),
+    bbox_head=dict(vote_module_cfg=dict(num_points=96), vote_aggregation_cfg=dict(num_point=96)),
+    test_cfg=dict(max_output_num=12),
+)"""
+# The proposals of the next two are large, since those that hold no point have equal scores.
+SMALL_POINT_RCNN = """
+model = dict(
+    rpn_head=dict(bbox_coder=dict(mean_size=[[4, 4, 9]] * 3)),
+    backbone=dict(num_points=(256, 64, 32, 16)),
+    roi_head=dict(
+        bbox_roi_extractor=dict(roi_layer=dict(num_sampled_points=32)),
+        bbox_head=dict(num_points=(8, 4, -1)),
+    ),
+    test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=85)), rcnn=dict(nms_thr=0.5)),
+)"""
+SMALL_PART_A2 = """
+model = dict(
+    data_preprocessor=dict(voxel_layer=dict(point_cloud_range=RANGE, voxel_size=[0.08, 0.08, 0.1])),
+    middle_encoder=dict(sparse_shape=[41, 256, 256]),
+    backbone=dict(layer_nums=[1, 1]),
+    rpn_head=dict(
+        anchor_generator=dict(ranges=[[0, -10.24, -5, 20.48, 10.24, -5]] * 3, sizes=[[4, 4, 9]] * 3),
+    ),
+    roi_head=dict(
+        seg_roi_extractor=dict(roi_layer=dict(out_size=4)),
+        bbox_roi_extractor=dict(roi_layer=dict(out_size=4)),
+        bbox_head=dict(roi_feat_size=4),
+    ),
+)"""
+SMALL_DYNAMIC_PILLARS = """
+model = dict(
+    data_preprocessor=dict(voxel_layer=dict(point_cloud_range=RANGE)),
+    voxel_encoder=dict(point_cloud_range=RANGE),
+    middle_encoder=dict(output_shape=[128, 128]),
+    backbone=dict(layer_nums=[0, 0, 0]),
+    bbox_head=dict(anchor_generator=dict(ranges=[[0, -10.24, -1, 20.48, 10.24, -1]])),
+)"""
+ONE_TASK = """
+model["pts_backbone"] = dict(layer_nums=[0, 0, 0])
+model["pts_bbox_head"]["tasks"] = [dict(num_class=1, class_names=["car"])]"""
+
+NO_PROPOSALS = """
+assert _main("export config.py weights.pth out.onnx sweeps/street1.bin".split()) == 0
+detector = onnx_bev.torch.load_detector("config.py", "weights.pth")
+propose, counts = detector.network.rpn_head.predict, []
+
+def counting(*args):
+    (proposals,) = propose(*args)
+    counts.append(len(proposals))
+    return [proposals]
+
+detector.network.rpn_head.predict = counting
+points = np.float32([[9, 0, 0.9, 0]])
+assert not len(detector(torch.from_numpy(points))[0]) and counts[0] == 0, counts
+lowered = onnxruntime.InferenceSession(onnx_bev.lower("out.onnx").SerializeToString())
+for session in (onnx_bev.InferenceSession("out.onnx"), lowered):
+    assert session.run(["boxes"], {"points": points})[0].shape == (0, 7)
+"""
+
+
+@pytest.mark.parametrize(
+    ("stock", "changes"),
+    [
+        ("3dssd/3dssd_4xb4_kitti-3d-car.py", SMALL_3DSSD + SAMPLING),
+        ("point_rcnn/point-rcnn_8xb2_kitti-3d-3class.py", SMALL_POINT_RCNN + SAMPLING),
+        (
+            "dynamic_voxelization/pointpillars_dv_secfpn_8xb6-160e_kitti-3d-car.py",
+            SMALL_DYNAMIC_PILLARS,
+        ),
+        (CENTERPOINT.format("head-dcn_"), SMALL_CENTERPOINT + ONE_TASK),
+    ],
+    ids=["3DSSD", "PointRCNN", "dynamic pillars", "CenterPoint with DCN"],
+)
+def test_a_detector_goes_the_whole_way(stock, changes, tmp_path):
+    go_the_whole_way(mm_config(tmp_path, stock, changes))
+
+
+def test_part_a2_goes_the_whole_way_and_takes_no_proposals(tmp_path):
+    go_the_whole_way(mm_config(tmp_path, PART_A2, SMALL_PART_A2))
+    choosy = "\nmodel['test_cfg'] = dict(rpn=dict(score_thr=0.1))"
+    mm_config(tmp_path, PART_A2, SMALL_PART_A2 + choosy)
+    python(PRELUDE + NO_PROPOSALS, cwd=tmp_path, with_torch=True)
+
+
+def test_minkowski_engine_and_random_layers_are_refused_by_name(tmp_path):
+    refused = {
+        "MinkowskiEngine": ("fcaf3d/fcaf3d_2xb8_scannet-3d-18class.py", ""),
+        "sample_mode='random' in bbox_head": (
+            VOTENET,
+            "model = dict(test_cfg=dict(sample_mode='random'))",
+        ),
+    }
+    configs = []
+    for number, (stock, changes) in enumerate(refused.values()):
+        (tmp_path / str(number)).mkdir()
+        configs.append(mm_config(tmp_path / str(number), stock, changes))
+    code = """
+sys.stderr = sys.stdout
+for config in sys.argv[1:]:
+    assert _main(["export", config, "absent.pth", "out.onnx", "absent.bin"]) == 1"""
+    printed = python(PRELUDE + code, *configs, cwd=tmp_path, with_torch=True)
+    assert all(name in printed for name in refused), printed
