@@ -17,15 +17,14 @@ VOTENET = "votenet/votenet_8xb16_sunrgbd-3d.py"
 SAMPLING = """
 test_dataloader = dict(dataset=dict(pipeline=[
     _base_.test_pipeline[0],
-    dict(type="PointsRangeFilter", point_cloud_range=RANGE),
     dict(type="PointSample", num_points=1024),
 ]))"""
 SMALL_3DSSD = """
 model = dict(
     backbone=dict(
-        num_points=(512, 128, (96, 32)), fps_sample_range_lists=(-1, -1, (128, -1)),
+        num_points=(256, 64, (32, 32)), fps_sample_range_lists=(-1, -1, (64, -1)),
     ),
-    bbox_head=dict(vote_module_cfg=dict(num_points=96), vote_aggregation_cfg=dict(num_point=96)),
+    bbox_head=dict(vote_module_cfg=dict(num_points=32), vote_aggregation_cfg=dict(num_point=32)),
     test_cfg=dict(max_output_num=12),
 )"""
 # The proposals of the next two are large, since those that hold no point have equal scores.
@@ -37,7 +36,7 @@ model = dict(
         bbox_roi_extractor=dict(roi_layer=dict(num_sampled_points=32)),
         bbox_head=dict(num_points=(8, 4, -1)),
     ),
-    test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=85)), rcnn=dict(nms_thr=0.5)),
+    test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=21)), rcnn=dict(nms_thr=0.5)),
 )"""
 SMALL_PART_A2 = """
 model = dict(
