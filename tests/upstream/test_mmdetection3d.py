@@ -1,5 +1,7 @@
 """MMDetection3D's detectors that need opset 3, each cut down so that it exports in seconds."""
 
+import re
+
 import pytest
 
 from tests.support import python
@@ -34,7 +36,9 @@ model = dict(
     backbone=dict(num_points=(256, 64, 32, 16)),
     roi_head=dict(
         bbox_roi_extractor=dict(roi_layer=dict(num_sampled_points=32)),
-        bbox_head=dict(num_points=(8, 4, -1)),
+        bbox_head=dict(
+            num_points=(8, -1), radius=(0.4, 100), num_samples=(8, 8), sa_channels=([64], [512]),
+        ),
     ),
     test_cfg=dict(rpn=dict(nms_cfg=dict(nms_post=21)), rcnn=dict(nms_thr=0.5)),
 )"""
@@ -65,6 +69,9 @@ model["pts_backbone"] = dict(layer_nums=[0, 0, 0])
 model["pts_bbox_head"]["tasks"] = [dict(num_class=1, class_names=["car"])]"""
 
 NO_PROPOSALS = """
+write_checkpoint_and_sweeps("config.py")
+with open("config.py", "a") as config:  # only now, since drawing the weights needs many proposals
+    print("\\nmodel['test_cfg'] = dict(rpn=dict(score_thr=0.1))", file=config)
 assert _main("export config.py weights.pth out.onnx sweeps/street1.bin".split()) == 0
 detector = onnx_bev.torch.load_detector("config.py", "weights.pth")
 propose, counts = detector.network.rpn_head.predict, []
@@ -80,6 +87,11 @@ assert not len(detector(torch.from_numpy(points))[0]) and counts[0] == 0, counts
 lowered = onnxruntime.InferenceSession(onnx_bev.lower("out.onnx").SerializeToString())
 for session in (onnx_bev.InferenceSession("out.onnx"), lowered):
     assert session.run(["boxes"], {"points": points})[0].shape == (0, 7)
+
+unseen = sweep(5, 4)
+expected = detector(torch.from_numpy(unseen))[1].sort().values
+assert len(expected) > 5
+np.testing.assert_allclose(np.sort(lowered.run(["scores"], {"points": unseen})[0]), expected, atol=0.01)
 """
 
 
@@ -100,11 +112,11 @@ def test_a_detector_goes_the_whole_way(stock, changes, tmp_path):
     go_the_whole_way(mm_config(tmp_path, stock, changes))
 
 
-def test_part_a2_goes_the_whole_way_and_takes_no_proposals(tmp_path):
-    go_the_whole_way(mm_config(tmp_path, PART_A2, SMALL_PART_A2))
-    choosy = "\nmodel['test_cfg'] = dict(rpn=dict(score_thr=0.1))"
-    mm_config(tmp_path, PART_A2, SMALL_PART_A2 + choosy)
-    python(PRELUDE + NO_PROPOSALS, cwd=tmp_path, with_torch=True)
+def test_part_a2_with_proposals_and_without(tmp_path):
+    mm_config(tmp_path, PART_A2, SMALL_PART_A2)
+    printed = python(PRELUDE + NO_PROPOSALS, cwd=tmp_path, with_torch=True)
+    assert re.search(r" [1-9]\d+ boxes matched", printed), printed
+    assert not re.search("warning: (?!upstream's own code fails)", printed), printed
 
 
 def test_minkowski_engine_and_random_layers_are_refused_by_name(tmp_path):

@@ -25,6 +25,7 @@ from onnx_bev.torch._exporting.modes import Call
 from onnx_bev.torch._nms import best_first
 
 _PARTS = 8
+"""A trace cannot loop over a count that varies, so it is the number of parts that is fixed."""
 
 
 def for_one_frame(encode: Function) -> Function:
