@@ -56,7 +56,7 @@ class Conversion:
 
     def convert(self, node: ir.Node, constants: Constants) -> list[str]:
         """Replace a node, or return why it cannot be converted."""
-        self._shared = self._shared or Shared(self._model, constants, self.changes)
+        self._shared = self._shared or Shared(self._model, constants)
         converter, foreign = _converter(node), Foreign(node, self._shared)
         try:
             results = converter.convert(foreign)

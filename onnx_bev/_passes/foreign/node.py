@@ -49,8 +49,6 @@ class Shared:
 
     model: ir.Model
     constants: Constants
-    remarks: list[str]
-    """What the user should be told, besides the counts of nodes."""
     memory: dict[Any, Any] = field(default_factory=dict)
     """Where a converter leaves what it knows for a later node's."""
 

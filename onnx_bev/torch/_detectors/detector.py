@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from onnx_bev._errors import Error, InputError
+from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._detectors.replacing import Piece, replaced
 from onnx_bev.torch._standing_in.absent import stay_on_the_cpu
@@ -61,19 +61,17 @@ class Detector(nn.Module, abc.ABC):
     def forward(self, points: Tensor) -> Detections:
         if torch.jit.is_tracing():
             return self._with_pieces(points)
-        try:
-            return self.unreplaced(points)
-        except Error:
-            raise
-        except Exception:  # upstream fails on a single pillar, say, where the file does not
-            return self._with_pieces(points)
-
-    def unreplaced(self, points: Tensor) -> Detections:
         if points.dim() != 2 or points.shape[1] != len(self.columns):
             raise InputError(
                 f"'points' has shape {show(points.shape)}, expected [N, {len(self.columns)}]: "
                 f"{', '.join(self.columns)}"
             )
+        try:
+            return self.unreplaced(points)
+        except Exception:  # upstream fails on one pillar, or no proposal, where a file does not
+            return self._with_pieces(points)
+
+    def unreplaced(self, points: Tensor) -> Detections:
         points, is_real = self._never_empty(points.float())
         with on_the_cpu():
             return _only_if(is_real, self._by_upstream(points))

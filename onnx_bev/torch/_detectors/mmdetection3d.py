@@ -122,11 +122,7 @@ class MmDetector(Detector):
         )
 
     def _by_upstream(self, points: Tensor) -> Detections:
-        try:
-            return self._detect(self._pipeline.by_upstream, points)
-        except InputError as error:
-            # The fault is upstream's: with no proposals, say, it pools boxes of six columns.
-            raise RuntimeError(error) from error
+        return self._detect(self._pipeline.by_upstream, points)
 
     def _traceably(self, points: Tensor) -> Detections:
         return self._detect(self._pipeline.traceable, points)

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from onnx_bev._errors import InputError
@@ -135,6 +135,15 @@ def _data_set(config: Any) -> Any:
     return data_set
 
 
+def _with_a_bool_mask(attention: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """DSVT's pooling passes a mask of integers, which PyTorch no longer takes."""
+    return tuple(item.bool() if _is_int32(item) else item for item in inputs)
+
+
+def _is_int32(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype == torch.int32
+
+
 def _in_batch_zero(rows: Tensor) -> Tensor:
     """Upstream hands its network every array as floats, with the frame's number in front."""
     return functional.pad(rows.float(), (1, 0))
@@ -155,6 +164,9 @@ class OpenPcDetector(Detector):
 
         self._data, self._data_set = config.DATA_CONFIG, _data_set(config)
         self.network = build_network(config.MODEL, len(config.CLASS_NAMES), self._data_set)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.MultiheadAttention):
+                layer.register_forward_pre_hook(_with_a_bool_mask)
         self.classes = dict(enumerate(config.CLASS_NAMES, 1))
         self.columns = list(self._data.POINT_FEATURE_ENCODING.src_feature_list)
         self.grid_range = [float(end) for end in self._data.POINT_CLOUD_RANGE]
