@@ -4,6 +4,7 @@ The files are those in the folder that ONNX_BEV_DETECTORS names, as `onnx-bev ex
 PyTorch is a peer too where NAME.onnx has NAME.pth beside it, and a link NAME.yaml to its config.
 """
 
+import functools
 import json
 import os
 import sys
@@ -34,6 +35,7 @@ _TARGETS["second"] = _TARGETS["pointpillar"]
 _LOWERED_PV_RCNN_TARGET = 1 / 1.6
 _FULL_TARGET = 0.9
 _POINTS_EVERYWHERE = 40_000
+_NUDGE = 3e-4
 _OFF = "our session, dense"
 
 _OPEN_AND_RUN = """
@@ -146,25 +148,27 @@ def frames_in_pytorch():
         yield Row(f"{path.stem}, one thread", ours, peers, _targets(path)[1], same_scores)
 
 
-def _in_openvino(model, points, threads):
+def _in_openvino(model):
     import openvino
 
     core = openvino.Core()
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     compiled = core.compile_model(core.read_model(model), "CPU", settings)
-    return lambda: compiled([points]).to_tuple()
+    return lambda feed: compiled(feed).to_tuple()
 
 
-def _tell_agreement(mine, theirs):
-    """OpenVINO rounds its own way, so this only says how many boxes have a twin."""
-    mine, theirs = np.column_stack(mine), np.column_stack(theirs)
-    distances = np.abs(mine[:, None] - theirs).max(2).min(1, initial=np.inf)
-    twins = distances[distances < 0.01]
-    print(
-        f"OpenVINO gives {len(theirs)} boxes, among them {len(twins)} of our {len(mine)}, "
-        f"within {twins.max(initial=0):.1g}",
-        file=sys.stderr,
-    )
+def _tell_agreement(session, in_openvino, points):
+    """KITTI's coordinates are whole millimetres, so many lie on a cell's edge. Nudged, few do."""
+    for name, frame in (("as it is", points), ("nudged", points + np.float32(_NUDGE))):
+        mine = np.column_stack(session.run(None, {"points": frame}))
+        theirs = np.column_stack(in_openvino({"points": frame}))
+        distances = np.abs(mine[:, None] - theirs).max(2).min(1, initial=np.inf)
+        twins = distances[distances < 0.01]
+        print(
+            f"The frame {name}: OpenVINO gives {len(theirs)} boxes, among them {len(twins)} of "
+            f"our {len(mine)}, within {twins.max(initial=0):.1g}",
+            file=sys.stderr,
+        )
 
 
 def lowered_frames():
@@ -174,9 +178,11 @@ def lowered_frames():
         dense = {_OFF: runner(dense_session(path, 1), feed)}
         target = _LOWERED_PV_RCNN_TARGET if "pv_rcnn" in path.stem else None
         yield Row(f"{path.stem}, lowered, one thread", plain, dense, target, same_scores)
-        ours = runner(onnx_bev.InferenceSession(path, options(1)), feed)
-        peers = {"OpenVINO, lowered": _in_openvino(lowered, feed["points"], 1)}
-        yield Row(f"{path.stem}, one thread", ours, peers, check=_tell_agreement)
+
+        session, in_openvino = onnx_bev.InferenceSession(path, options(1)), _in_openvino(lowered)
+        _tell_agreement(session, in_openvino, feed["points"])
+        peers = {"OpenVINO, lowered": functools.partial(in_openvino, feed)}
+        yield Row(f"{path.stem}, one thread", runner(session, feed), peers)
 
 
 def _in_a_new_process(path, points, mode):
