@@ -14,8 +14,11 @@ from onnx_bev._cli import sweeps
 from onnx_bev._cli.printing import one_line, say
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
-from onnx_bev.torch._detectors.exporting import Report, count_steps, export_detector
+from onnx_bev.torch._detectors.exporting import Report, column_ranges, count_steps, export_detector
 from onnx_bev.torch._detectors.loading import load_detector
+
+_LARGE_ERROR = 0.05
+"""In metres, radians or a score."""
 
 
 def _sweep_files(paths: Sequence[str]) -> list[Path]:
@@ -35,6 +38,8 @@ def _read_sweeps(files: Sequence[Path], columns: Sequence[str], how: Any) -> dic
     for name, sweep in read.items():
         for note in sweep.notes:
             say(f"{name}: {note}")
+    if not any(len(sweep.points) for sweep in read.values()):
+        raise Error("the sweeps hold no points, so the proof would be empty")
     return {name: sweep.points for name, sweep in read.items()}
 
 
@@ -52,6 +57,11 @@ def _tell(report: Report, out: Path) -> None:
             "warning: the proof is empty, since no frame gives a box. Export again with a sweep "
             "that has objects in it, in the units that the detector was trained on"
         )
+    elif report.largest_error > _LARGE_ERROR or report.unsettled > report.matched / 2:
+        say(
+            "warning: the proof is weak, since rounding alone changes upstream's boxes that much. "
+            "Are the sweeps in the units that the detector was trained on?"
+        )
     say(f"wrote {out}")
 
 
@@ -62,11 +72,12 @@ def export(config: Path, checkpoint: Path, out: Path, inputs: Sequence[str], **h
     if not out.parent.is_dir():
         raise Error(f"cannot write {out}: there is no folder {out.parent}")
     files = _sweep_files(inputs)
-    progress = tqdm(
-        desc="loading", total=1 + count_steps(len(files)), unit="step", file=sys.stderr, leave=False
-    )
+    steps = 1 + count_steps(len(files))
+    progress = tqdm(desc="loading", total=steps, unit="step", leave=False, disable=None)
 
     def step(name: str) -> None:
+        if progress.disable:  # a log gets lines, and a terminal a bar
+            say(one_line(name), sys.stderr)
         progress.update()
         progress.set_description(one_line(name))
 
@@ -74,8 +85,11 @@ def export(config: Path, checkpoint: Path, out: Path, inputs: Sequence[str], **h
         warnings.simplefilter("ignore")  # upstream's, about what it has deprecated
         detector = load_detector(config, checkpoint)
         say(f"a detector of {detector.project} for {', '.join(detector.classes.values())}")
-        say(f"its points have the columns {', '.join(detector.columns)}")
         for note in detector.notes:
             say(f"note: {note}")
-        report = export_detector(detector, _read_sweeps(files, detector.columns, how), out, step)
+        frames = _read_sweeps(files, detector.columns, how)
+        columns = column_ranges(detector, list(frames.values()))
+        ranges = (f"{item.name} ({item.least:.3g} to {item.greatest:.3g})" for item in columns)
+        say(f"the sweeps' columns are {', '.join(ranges)}")
+        report = export_detector(detector, frames, out, step)
     _tell(report, out)

@@ -48,7 +48,7 @@ class _Job:
     def __init__(self, runner: Runner) -> None:
         self._runner, self._request = runner, runner.request
         self._last_notes: list[str] = []
-        self._warned_columns: set[str] = set()
+        self._warned: set[str] = set()
         self._sweep_by_stem: dict[str, Path] = {}
         folders = filter(None, (self._request.output, self._request.picture))
         self._written = Counter(dict.fromkeys(folders, 0))
@@ -56,11 +56,14 @@ class _Job:
             _make_folder(folder)
 
     def tell(self, file: Path, notes: list[str], warnings: Mapping[str, str]) -> None:
-        """Print only what is new, since a folder's sweeps are mostly alike."""
+        """Print in full only what is new, since a folder's sweeps are mostly alike."""
         lines = [] if notes == self._last_notes else list(notes)
-        lines += [text for column, text in warnings.items() if column not in self._warned_columns]
+        lines += [
+            f"warning: column {column!r} is out of range too" if column in self._warned else text
+            for column, text in warnings.items()
+        ]
         self._last_notes = notes
-        self._warned_columns.update(warnings)
+        self._warned.update(warnings)
         for line in lines:
             say(one_line(f"{file.name}: {line}"), sys.stderr)
 

@@ -83,7 +83,10 @@ def _export_arguments(export: argparse.ArgumentParser) -> None:
         help="a .bin, .pcd or .npy sweep to prove the file on, or a folder of them",
     )
     _sweep_arguments(export)
-    export.epilog = "An MMDetection3D config is Python, and is run. A checkpoint is only read."
+    export.epilog = (
+        "CONFIG is OpenPCDet's .yaml, or MMDetection3D's .py, which is run as Python. "
+        "CHECKPOINT is its .pth, which is only read. OUT ends in .onnx."
+    )
 
 
 def _run_arguments(run: argparse.ArgumentParser) -> None:

@@ -28,7 +28,8 @@ def range_warnings(points: Array, columns: Sequence[Column]) -> dict[str, str]:
             warnings[column.name] = (
                 f"warning: column {column.name!r} runs from {finite.min():.4g} to "
                 f"{finite.max():.4g}, but from {column.least:.4g} to {column.greatest:.4g} in the "
-                "model's examples; --fields can scale it or fill it"
+                "model's examples; --fields can scale it or fill it, and --columns says how many "
+                "a .bin file has"
             )
     return warnings
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 from onnx_bev._cli.feeding import Feed, Item, session_inputs
 from onnx_bev._cli.folder_run import run_folder
@@ -32,10 +33,15 @@ def run(request: Request) -> None:
     if folders:
         run_folder(runner, feed, folders[0])
     else:
-        _run_once(runner, feed)
+        _run_once(runner, feed, items[0].path.stem if items else "results")
 
 
-def _run_once(runner: Runner, feed: Feed) -> None:
+def _file_at(path: Path, name: str) -> Path:
+    return path / name if path.is_dir() else path
+
+
+def _run_once(runner: Runner, feed: Feed, stem: str) -> None:
+    """`stem` names the results, where they are to go into a folder."""
     request, inputs = runner.request, feed.complete()
     for warning in runner.range_warnings(inputs).values():
         say(warning, sys.stderr)
@@ -44,11 +50,13 @@ def _run_once(runner: Runner, feed: Feed) -> None:
     lines, wrong = runner.report(results, expected)
     say("\n".join(lines))
     if request.output:
-        runner.save(request.output, results)
-        say(f"wrote {request.output}")
+        output = _file_at(request.output, f"{stem}.{request.output_format()}")
+        runner.save(output, results)
+        say(f"wrote {output}")
     if request.picture:
-        write_picture(request.picture, inputs, results, runner.classes)
-        say(f"wrote {request.picture}")
+        picture = _file_at(request.picture, f"{stem}.png")
+        write_picture(picture, inputs, results, runner.classes)
+        say(f"wrote {picture}")
     runner.measure(inputs)
     if wrong:
         raise Error(f"the results differ from {request.expect} in {', '.join(map(repr, wrong))}")

@@ -155,7 +155,8 @@ def test_a_folder_gives_npz_or_json_and_says_things_once(capsys):
     assert run("sweeps/ -o boxes/ --picture pictures/ --fields x,y,z,intensity*255") == 0
     printed = capsys.readouterr()
     assert printed.out.count("found Car 2") == 2
-    assert printed.err.count("took the fields") == printed.err.count("warning") == 1
+    assert printed.err.count("took the fields") == printed.err.count("runs from") == 1
+    assert "b.npy: warning: column 'intensity' is out of range too" in printed.err
     assert printed.out.endswith("wrote 2 files to boxes and 2 files to pictures\n")
     assert run("sweeps -o boxes --format json") == 0
     assert names_in("boxes") == ["a.json", "a.npz", "b.json", "b.npz"]
@@ -183,3 +184,10 @@ def test_a_folder_says_when_nothing_was_written(capsys):
     printed = capsys.readouterr()
     assert printed.out.endswith("wrote nothing to out\n")
     assert printed.err.endswith("2 of 2 sweeps failed; wrote nothing to out\n")
+
+
+def test_one_sweeps_results_go_into_a_folder_that_exists():
+    save_model()
+    Path("out").mkdir()
+    assert run("sweeps/a.npy -o out/ --format json --picture out/") == 0
+    assert sorted(names_in("out")) == ["a.json", "a.png"]

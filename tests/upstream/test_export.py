@@ -64,8 +64,14 @@ for points in (unseen, unseen[::500], np.ones_like(unseen[:1]) * np.float32(0.5)
 """
 
 
-def go_the_whole_way(config):
-    printed = python(PRELUDE + WHOLE_WAY, config, cwd=config.parent, with_torch=True)
+# `[openpcdet]` must be enough, without what the other extras bring.
+WITH_ITS_EXTRA_ALONE = """
+sys.modules.update(dict.fromkeys(["cv2", "matplotlib", "mmcv", "mmengine", "shapely", "six"]))
+"""
+
+
+def go_the_whole_way(config, start=""):
+    printed = python(PRELUDE + start + WHOLE_WAY, config, cwd=config.parent, with_torch=True)
     assert re.search(r"5 frames.* [1-9]\d* boxes matched", printed), printed
     assert "warning" not in printed, printed
 
@@ -97,7 +103,7 @@ def test_mmdetection3d(stock, changes, tmp_path):
     ],
 )
 def test_openpcdet(stock, tmp_path):
-    go_the_whole_way(pcdet_config(tmp_path, stock))
+    go_the_whole_way(pcdet_config(tmp_path, stock), WITH_ITS_EXTRA_ALONE)
 
 
 def test_a_users_own_module_runs_and_an_empty_proof_says_so(tmp_path):
@@ -147,6 +153,16 @@ for config in sys.argv[1:]:
     assert [name in line for name, line in zip(refused, errors, strict=True)] == [True] * len(
         refused
     ), errors
+
+
+def test_a_config_with_a_bom_that_builds_on_the_packages_own(tmp_path):
+    (tmp_path / "config.py").write_text(f"_base_ = ['mmdet3d::{PILLARS}']", "utf-8-sig")
+    code = """
+write_checkpoint_and_sweeps("config.py")
+open("empty.bin", "w").close()
+sys.stderr = sys.stdout
+assert _main("export config.py weights.pth out.onnx empty.bin".split()) == 1"""
+    assert "hold no points" in python(PRELUDE + code, cwd=tmp_path, with_torch=True)
 
 
 def test_a_missing_package_gets_the_command(tmp_path):

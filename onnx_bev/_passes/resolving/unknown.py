@@ -116,7 +116,8 @@ def _refusal(verb: str, nodes: list[ir.Node]) -> str:
     return (
         f"cannot {verb} {count} of type {first.op_type!r} in domain {_shown(first.domain)}"
         f"{similar}, such as {label(first)}: {_advice(first.op_type)}; or define it with "
-        "onnx_bev.operator, as docs/custom-operators.md shows"
+        "onnx_bev.operator (for the command, in a --plugin file), "
+        "as docs/custom-operators.md shows"
     )
 
 

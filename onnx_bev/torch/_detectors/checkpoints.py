@@ -18,11 +18,13 @@ from onnx_bev.torch.spconv._layouts import in_todays_layout
 from onnx_bev.torch.spconv.conv import SparseConvolution
 
 _KEYS_OF_THE_WEIGHTS = ("model_state", "state_dict", "model")
-_WRAPPERS = ("module.", "_orig_mod.")
-"""What DistributedDataParallel and `torch.compile` put before every name."""
+_WRAPPERS = ("module.", "_orig_mod.", "model.")
+"""What DistributedDataParallel, `torch.compile` and Lightning put before every name."""
 _COUNTERS = ("global_step", "num_batches_tracked")
 _PICKLES_IN_THE_OLD_FORMAT = 4
 _MOST_LISTED = 5
+_BYTES_SHOWN = 32
+"""Enough to tell a web page, or a Git LFS pointer, that was saved in a checkpoint's place."""
 
 
 class _Inert:
@@ -64,7 +66,12 @@ def _read(path: Path) -> Any:
     except Exception as error:  # a damaged pickle can fail in any way
         # PyTorch's message starts with the advice to turn `weights_only` off.
         cause = str(error.__context__ or error).partition("\n")[0][:200]
-        raise InputError(f"cannot read {path} safely as a PyTorch checkpoint: {cause}") from None
+        with path.open("rb") as file:
+            start = file.read(_BYTES_SHOWN)
+        raise InputError(
+            f"cannot read {path} safely as a PyTorch checkpoint: {cause}. Is the download whole? "
+            f"It has {path.stat().st_size} bytes, and starts with {start!r}"
+        ) from None
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -107,9 +114,12 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
         if name in weights and weights[name].shape != value.shape
     ]
     problems = [f"it lacks {_some(missing)}"] * bool(missing) + [_some(misshapen)] * bool(misshapen)
+    if len(missing) == len(wanted):
+        problems.append(f"its own names are like {next(iter(weights))!r}")
     if problems:
         raise InputError(f"{path} does not fit the config's network: {'; '.join(problems)}")
     for name, value in wanted.items():
         value.copy_(weights[name])
-    unused = [repr(name) for name in weights if name not in everything]
-    return [f"the config's network has no use for the weights {_some(unused)}"] * bool(unused)
+    unused = sorted({repr(name.partition(".")[0]) for name in weights if name not in everything})
+    note = f"some weights of {_some(unused)} are left over: is this the checkpoint's own config?"
+    return [note] if unused else []

@@ -59,7 +59,7 @@ def _made_frames(sweeps: list[Array]) -> dict[str, Array]:
     }
 
 
-def _columns(detector: Detector, sweeps: list[Array]) -> Iterator[Column]:
+def column_ranges(detector: Detector, sweeps: list[Array]) -> Iterator[Column]:
     for name, values in zip(detector.columns, np.concatenate(sweeps).T, strict=True):
         finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         yield Column(name, float(finite.min()), float(finite.max()))
@@ -72,7 +72,7 @@ def _describe(detector: Detector, sweeps: list[Array], box_width: int) -> Detect
         detector.classes,
         [*_BOX_COLUMNS, *extras][:box_width],
         detector.box_convention,
-        list(_columns(detector, sweeps)),
+        list(column_ranges(detector, sweeps)),
         None if detector.grid_range is None else list(detector.grid_range),
     )
 

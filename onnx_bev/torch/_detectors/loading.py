@@ -23,11 +23,13 @@ _BY_SUFFIX = {".yaml": OpenPcDetector, ".yml": OpenPcDetector, ".py": MmDetector
 
 @contextlib.contextmanager
 def upstream_errors(what: str) -> Iterator[None]:
-    """Upstream's code raises whatever it meets, often with a message such as "'NAME'"."""
+    """Upstream's code raises whatever it meets."""
     try:
         yield
     except (Error, MemoryError):
         raise
+    except KeyError as error:  # OpenPCDet looks its modules and its settings up by name
+        raise Error(f"{what}: upstream's code finds nothing under the name {error}") from error
     except Exception as error:
         raise Error(f"{what}: {type(error).__name__}: {error}") from error
 
@@ -71,7 +73,7 @@ def load_detector(config: str | os.PathLike[str], checkpoint: str | os.PathLike[
         InputError: The config has something that is not supported, or a weight does not fit.
         Error: A package is missing, or upstream's code fails to build the network.
     """
-    detector = build_detector(Path(config))
-    weights = read_weights(Path(checkpoint))
-    detector.notes += load_weights(detector.network, weights, Path(checkpoint))
+    config, checkpoint = Path(config).expanduser(), Path(checkpoint).expanduser()
+    detector = build_detector(config)
+    detector.notes += load_weights(detector.network, read_weights(checkpoint), checkpoint)
     return detector

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from torch import Tensor, nn
 
@@ -49,10 +50,16 @@ def _import_custom_modules(config: Any, path: Path) -> None:
     import_modules_from_strings(**custom)
 
 
+def _open_past_a_bom(file: str, mode: str = "r", encoding: str | None = None) -> Any:
+    """Python takes a source file that starts with a byte order mark, and mmengine would not."""
+    return open(file, mode, encoding="utf-8-sig" if mode == "r" else encoding)
+
+
 def _read_config(path: Path) -> Any:
     from mmengine import Config, init_default_scope
 
-    config = Config.fromfile(path, import_custom_modules=False)
+    with mock.patch("mmengine.config.config.open", _open_past_a_bom, create=True):
+        config = Config.fromfile(path, import_custom_modules=False)
     if missing := [key for key in ("model", "test_dataloader") if not config.get(key)]:
         raise InputError(f"{path} is not a detector's config: it has no {' and no '.join(missing)}")
     _import_custom_modules(config, path)

@@ -132,7 +132,8 @@ class Proof:
             results, example.expected, self._tolerance, self.least_allowance, shaken
         )
         if found.is_too_tied:
-            raise Failure(f"on {example.name} {found.problem}. Are the weights untrained?")
+            advice = "Are the weights trained, and are the inputs in the units that they expect?"
+            raise Failure(f"on {example.name} {found.problem}. {advice}")
         if found.problem:
             cause = self._is_random(example) or self._likely_cause(example)
             raise Failure(f"on {example.name} its outputs differ: {found.problem}. {cause}")

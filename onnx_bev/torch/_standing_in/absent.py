@@ -29,7 +29,7 @@ INSTALL_COMMANDS = {
 
 _NOT_NEEDED_TO_DETECT = {
     *("av2", "lyft_dataset_sdk", "nuimages", "nuscenes", "pandaset", "waymo_open_dataset"),
-    *("kornia", "pandas", "pyquaternion", "SharedArray", "skimage", "tensorflow"),
+    *("cv2", "kornia", "pandas", "pyquaternion", "SharedArray", "skimage", "tensorflow"),
     *("torch_scatter", "torchvision", "trimesh"),
 }
 _NUMPY_ALIASES = {"float": float, "int": int, "long": int, "object": object}
@@ -42,7 +42,10 @@ def project_of(module_name: str) -> str | None:
 
 def how_to_install(project: str) -> str:
     command = INSTALL_COMMANDS[project]
-    return f"To install what {project} needs, run this in onnx_bev's folder: {command}"
+    return (
+        f"Install what your fork or your modules add. For what {project} itself needs, "
+        f"run this in onnx_bev's folder: {command}"
+    )
 
 
 class _Absent(type):

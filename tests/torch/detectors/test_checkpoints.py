@@ -89,7 +89,8 @@ def test_nothing_that_it_names_is_run(is_zip, tmp_path):
 def test_weights_that_do_not_fit_are_named(tmp_path):
     state = dict(network().state_dict(), extra=torch.ones(1))
     del state["3.num_batches_tracked"]
-    assert loaded(state, tmp_path)[1] == ["the config's network has no use for the weights 'extra'"]
+    (note,) = loaded(state, tmp_path)[1]
+    assert "weights of 'extra' are left over" in note
     del state["0.bias"]
     state["1.weight"] = torch.ones(7, 3, 3, 3, 6)
     message = r"lacks '0.bias'; '1.weight' is \[7, 3, 3, 3, 6\], expected \[6, 3, 3, 3, 6\]"
