@@ -120,7 +120,8 @@ class Scatter:
         in_update = np.indices(self.sizes[depth:]).reshape(-1, math.prod(self.sizes[depth:])).T
         targets = starts[:, None] + _offsets(in_update, self.channel_strides[depth:])
         rows = np.zeros((layout.count, channels), np.float32)
-        rows.put(targets, updates)  # of repeated indices the last wins, as on one thread
+        # Of repeated indices the last wins, as on one thread.
+        rows.reshape(-1)[targets.reshape(-1)] = updates.reshape(-1)
         return layout, rows
 
     def _checked(self, indices: Array, updates: Array) -> Array:
@@ -131,7 +132,7 @@ class Scatter:
             raise Declined("the scatter's shapes do not fit")
         if self.cell_strides[depth:].any():
             raise Declined("an update covers several cells")
-        places = indices.reshape(-1, depth)
+        places = np.asfortranarray(indices.reshape(-1, depth))  # it is read column by column
         for column, size in zip(places.T, self.sizes, strict=False):
             if column.min(initial=0) < -size or column.max(initial=0) >= size:
                 raise Declined("an index is off the canvas")

@@ -19,26 +19,70 @@ from onnx_bev._opdef import Array
 TAME = np.float32(2.0**100)
 """Below this size a number is far from overflow, in whatever order its sum is made."""
 GROUP = 6
-WIDTH = 2 * LANES
-"""Six rows of this many sums take 12 registers, of which AVX2 has 16."""
+NARROW = 2 * LANES
+"""A panel's width. Six rows of this many sums take 12 registers, of which AVX2 has 16."""
+WIDE = 64 if LANES == 16 else NARROW
+"""AVX-512 has 32 registers, and is a sixth faster with this width, for layers that fill it."""
 BLOCK = 8 * GROUP
 """So many rows meet a panel of weights while it is in the cache."""
 
 
 def in_panels(weights: Array) -> Array:
-    """Matrices `[..., depth, columns]` as `[..., panels, depth, WIDTH]`, padded with zeros."""
+    """Matrices `[..., depth, columns]` as `[..., panels, depth, width]`, padded with zeros."""
     *outer, depth, columns = weights.shape
-    count = math.ceil(columns / WIDTH)
-    panels = Buffer().view((*outer, count, depth, WIDTH), np.float32)  # zeros, at a cache line
+    width = NARROW if columns % WIDE else WIDE
+    count = math.ceil(columns / width)
+    panels = Buffer().view((*outer, count, depth, width), np.float32)  # zeros, at a cache line
     for panel in range(count):
-        part = weights[..., panel * WIDTH : (panel + 1) * WIDTH]
+        part = weights[..., panel * width : (panel + 1) * width]
         panels[..., panel, :, : part.shape[-1]] = part
     return panels
 
 
 @helper
-def _add_term(total: Any, x: Array, at: int, weights: Any) -> Any:
-    return multiply_add(splat(x[np.uint64(at)], WIDTH), weights, total)
+def _add_term(total: Any, x: Array, at: int, weights: Any, width: int) -> Any:
+    return multiply_add(splat(x[np.uint64(at)], width), weights, total)
+
+
+@helper
+def _multiply(
+    x: Array,
+    channels: int,
+    reads: Array,
+    first: int,
+    count: int,
+    panels: Array,
+    sums: Array,
+    width: int,
+) -> None:
+    taps, row_size, last = reads.shape[1], sums.shape[1], first + count - 1
+    for panel in range(len(panels)):
+        for row in range(first, first + count, GROUP):
+            # The six sums are named so that they stay in registers.
+            s0 = s1 = s2 = s3 = s4 = s5 = splat(np.float32(0), width)
+            for tap in range(taps):
+                i0 = reads[np.uint64(row), tap] * channels
+                i1 = reads[np.uint64(min(row + 1, last)), tap] * channels
+                i2 = reads[np.uint64(min(row + 2, last)), tap] * channels
+                i3 = reads[np.uint64(min(row + 3, last)), tap] * channels
+                i4 = reads[np.uint64(min(row + 4, last)), tap] * channels
+                i5 = reads[np.uint64(min(row + 5, last)), tap] * channels
+                tap_start = (panel * taps + tap) * channels * width
+                for channel in range(channels):
+                    weights = load(panels, tap_start + channel * width, width)
+                    s0 = _add_term(s0, x, i0 + channel, weights, width)
+                    s1 = _add_term(s1, x, i1 + channel, weights, width)
+                    s2 = _add_term(s2, x, i2 + channel, weights, width)
+                    s3 = _add_term(s3, x, i3 + channel, weights, width)
+                    s4 = _add_term(s4, x, i4 + channel, weights, width)
+                    s5 = _add_term(s5, x, i5 + channel, weights, width)
+            at = (row - first) * row_size + panel * width
+            store(sums, at, s0)
+            store(sums, at + row_size, s1)
+            store(sums, at + 2 * row_size, s2)
+            store(sums, at + 3 * row_size, s3)
+            store(sums, at + 4 * row_size, s4)
+            store(sums, at + 5 * row_size, s5)
 
 
 @helper
@@ -49,34 +93,10 @@ def multiply(
 
     Each is the rows of the flat `x` that it reads, laid end to end, times the panels.
     """
-    taps, row_size, last = reads.shape[1], sums.shape[1], first + count - 1
-    for panel in range(len(panels)):
-        for row in range(first, first + count, GROUP):
-            # The six sums are named so that they stay in registers.
-            s0 = s1 = s2 = s3 = s4 = s5 = splat(np.float32(0), WIDTH)
-            for tap in range(taps):
-                i0 = reads[np.uint64(row), tap] * channels
-                i1 = reads[np.uint64(min(row + 1, last)), tap] * channels
-                i2 = reads[np.uint64(min(row + 2, last)), tap] * channels
-                i3 = reads[np.uint64(min(row + 3, last)), tap] * channels
-                i4 = reads[np.uint64(min(row + 4, last)), tap] * channels
-                i5 = reads[np.uint64(min(row + 5, last)), tap] * channels
-                tap_start = (panel * taps + tap) * channels * WIDTH
-                for channel in range(channels):
-                    weights = load(panels, tap_start + channel * WIDTH, WIDTH)
-                    s0 = _add_term(s0, x, i0 + channel, weights)
-                    s1 = _add_term(s1, x, i1 + channel, weights)
-                    s2 = _add_term(s2, x, i2 + channel, weights)
-                    s3 = _add_term(s3, x, i3 + channel, weights)
-                    s4 = _add_term(s4, x, i4 + channel, weights)
-                    s5 = _add_term(s5, x, i5 + channel, weights)
-            at = (row - first) * row_size + panel * WIDTH
-            store(sums, at, s0)
-            store(sums, at + row_size, s1)
-            store(sums, at + 2 * row_size, s2)
-            store(sums, at + 3 * row_size, s3)
-            store(sums, at + 4 * row_size, s4)
-            store(sums, at + 5 * row_size, s5)
+    if panels.shape[2] == WIDE:  # a vector's width must be known when it is compiled
+        _multiply(x, channels, reads, first, count, panels, sums, WIDE)
+    else:
+        _multiply(x, channels, reads, first, count, panels, sums, NARROW)
 
 
 @helper
@@ -106,7 +126,7 @@ def convolve(
     stop: int,
 ) -> None:
     """Compute `y[1 + i]` from `reads[i]`, for i in [start, stop)."""
-    flat, sums = x.reshape(-1), np.empty((BLOCK, len(panels) * WIDTH), np.float32)
+    flat, sums = x.reshape(-1), np.empty((BLOCK, len(panels) * panels.shape[2]), np.float32)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         multiply(flat, x.shape[1], reads, first, count, panels, sums)

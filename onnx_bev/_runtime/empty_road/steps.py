@@ -83,9 +83,9 @@ def cellwise(sources: Sequence[Step], channels: int, function: Callable[..., Arr
             picked = [rows.take(reads[start:stop, at], axis=0) for at, rows in enumerate(inputs)]
             with np.errstate(all="ignore"):
                 y[1 + start : 1 + stop] = function(*picked)
+            require_tame(y[1 + start : 1 + stop])
 
         _in_cached_parts(ctx, len(reads), channels, fill)
-        require_tame(y)
         return y
 
     cost = _ELEMENT_COST * channels * (1 + len(sources))
@@ -132,7 +132,7 @@ def _by_kernel(
 def convolution(source: Step, window: Window, weights: Array, bias: Array, floor: float) -> Step:
     """`max(Conv(source) + bias, floor)`, for weights `[taps, Cin, Cout]`."""
     taps, inputs, outputs = weights.shape
-    if taps > 1 and 2 * outputs <= products.WIDTH:
+    if taps > 1 and 2 * outputs <= products.NARROW:
         return _narrow_convolution(source, window, weights, bias, floor)
     is_plain = window == Window((3, 3), pads=window.pads)
     if is_plain and inputs % LANES == 0 and min(inputs, outputs) >= _LEAST_TILED_CHANNELS:
@@ -186,4 +186,10 @@ def convolution_by_parts(
         convolution(part, window, part_weights, np.zeros_like(bias), -np.inf)
         for part, part_weights in zip(source.sources, np.split(weights, ends[:-1], 1), strict=True)
     ]
-    return cellwise(terms, len(bias), lambda *parts: np.maximum(sum(parts, bias), floor))
+
+    def total(first: Array, *others: Array) -> Array:
+        for term in (*others, bias):
+            first += term  # `cellwise` gives copies
+        return first if floor == -np.inf else np.maximum(first, floor)
+
+    return cellwise(terms, len(bias), total)

@@ -20,7 +20,7 @@ import numpy as np
 from onnx_bev._compute.jit import helper, kernel
 from onnx_bev._compute.simd import LANES, load, store
 from onnx_bev._opdef import Array
-from onnx_bev._runtime.empty_road.products import BLOCK, WIDTH, finish, in_panels, multiply
+from onnx_bev._runtime.empty_road.products import BLOCK, finish, in_panels, multiply
 
 _WEIGHT_MIX = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], np.float32)
 _PLANE = BLOCK + 1
@@ -122,7 +122,7 @@ def convolve(
     stop: int,
 ) -> None:
     """Compute the tiles [start, stop). The channels of `x` must be a multiple of LANES."""
-    channels, columns = x.shape[1], panels.shape[1] * WIDTH
+    channels, columns = x.shape[1], panels.shape[1] * panels.shape[3]
     mixed = np.empty((16, _PLANE * channels), np.float32)
     products = np.empty((16, _PLANE, columns), np.float32)
     sums = np.empty((4, columns), np.float32)

@@ -127,9 +127,10 @@ class _Rules:
         offsets = g.term(concat.inputs[0])  # [balls, 3, samples]
         balls, samples = offsets.size(0), offsets.size(2)
         of_features = self._gathered_products(g, _source(concat, "Where", slot=1), weights[3:])
-        # A column of ones brings the bias in, and spares a pass over the large result.
-        with_ones = g.Pad(g.Flatten(offsets.transpose(0, 2, 1), axis=2), [0, 0, 0, 1], 1.0)
-        rows = g.Gemm(with_ones, np.vstack([weights[:3], bias]), g.Flatten(of_features, axis=2))
+        # A fourth coordinate of ones brings the bias in, and spares a pass over the large result.
+        by_axis = g.Pad(g.Flatten(offsets.transpose(1, 0, 2), axis=1), [0, 0, 1, 0], 1.0)
+        for_offsets = np.vstack([weights[:3], bias])
+        rows = g.Gemm(by_axis, for_offsets, g.Flatten(of_features, axis=2), transA=1)
         last, rows = self._layers_after(g, conv, rows)
 
         pool, new_axes = self._maximum_of_samples(last)
