@@ -7,7 +7,7 @@ either the operands of the scatter, which then need not run, or the cells that a
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ import onnx_ir as ir
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.graph.values import shape_of
-from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.standard.constants import Constants, stored_tensor
 from onnx_bev._runtime.empty_road.layouts import Declined, Layout
 from onnx_bev._tracing import Term, Trace
 
@@ -25,6 +25,11 @@ _FULLEST = 0.5
 """With a greater share of its cells occupied, a canvas is not worth planning for."""
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _LARGEST_CANVAS = 2**29
+_MOST_COORDINATES = 3
+"""The bridge node takes four operands, and one is the updates."""
+
+Occupied = tuple[Layout, Callable[[], Array]]
+"""A canvas's layout, and what makes its rows. A frame that is too full never needs those."""
 
 
 def _too_full() -> Declined:
@@ -59,7 +64,7 @@ class Scan:
         cells = cells.cut(0, g.Where(is_too_full, [0], cell_count))
         return [g.Shape(maps), is_too_full.to(np.uint8), cells, flat.take(cells, axis=2)]
 
-    def occupied(self, arrays: Sequence[Array]) -> tuple[Layout, Array]:
+    def occupied(self, arrays: Sequence[Array]) -> Occupied:
         """`features` is `[B, C, cells]`, for the cells that are occupied in any frame."""
         shape, is_too_full, cells, features = arrays
         if is_too_full[0]:
@@ -71,9 +76,8 @@ class Scan:
         is_occupied = np.zeros((batch, height * width), bool)
         is_occupied[frames, cells[picks]] = True
         layout = _layout_of(is_occupied.reshape(batch, height, width))
-        rows = np.zeros((layout.count, channels), np.float32)
-        rows[1:] = features[frames, :, picks]
-        return layout, rows
+        zeros = np.zeros((1, channels), np.float32)
+        return layout, lambda: np.concatenate([zeros, features[frames, :, picks]], dtype=np.float32)
 
 
 def _sum_of_sizes(x: Term, axis: int) -> Term:
@@ -100,52 +104,91 @@ class Scatter:
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
         _, indices, updates = self.node.inputs
-        return [g.term(indices), g.term(updates)]
+        return [g.term(value) for value in (updates, *(_coordinates_in(indices) or [indices]))]
 
-    def occupied(self, arrays: Sequence[Array]) -> tuple[Layout, Array]:
-        indices, updates = arrays
-        places = self._checked(indices, updates)
-        depth = places.shape[1]
+    def occupied(self, arrays: Sequence[Array]) -> Occupied:
+        updates, *indices = arrays
+        coordinates = self._checked(indices, updates)
+        depth = len(coordinates)
         batch, channels, height, width = self.canvas_shape
 
-        cells = _offsets(places, self.cell_strides)
+        cells = _offsets(coordinates, self.cell_strides)
         is_occupied = np.zeros(batch * height * width, bool)
-        is_occupied[cells] = True
+        is_occupied[cells] = updates.size > 0
         layout = _layout_of(is_occupied.reshape(batch, height, width))
         if layout.count - 1 > _FULLEST * is_occupied.size:
             raise _too_full()
 
-        starts = _offsets(places, self.channel_strides)
-        starts += layout.index.reshape(-1)[cells] * np.int64(channels)
-        in_update = np.indices(self.sizes[depth:]).reshape(-1, math.prod(self.sizes[depth:])).T
-        targets = starts[:, None] + _offsets(in_update, self.channel_strides[depth:])
-        rows = np.zeros((layout.count, channels), np.float32)
-        # Of repeated indices the last wins, as on one thread.
-        rows.reshape(-1)[targets.reshape(-1)] = updates.reshape(-1)
-        return layout, rows
+        def make_rows() -> Array:
+            row_starts = layout.index.reshape(-1)[cells] * np.int64(channels)
+            starts = row_starts + _offsets(coordinates, self.channel_strides)
+            in_update = np.tensordot(
+                self.channel_strides[depth:], np.indices(self.sizes[depth:]), 1
+            )
+            targets = np.broadcast_to(np.add.outer(starts, in_update), updates.shape)
+            rows = np.zeros((layout.count, channels), np.float32)
+            rows.put(targets, updates)  # of repeated indices the last wins, as on one thread
+            return rows
 
-    def _checked(self, indices: Array, updates: Array) -> Array:
-        """The indices as `[n, depth]`, none negative. ScatterND itself reports what is wrong."""
-        depth = indices.shape[-1] if indices.ndim else 0
-        expected = (*indices.shape[:-1], *self.sizes[depth:])
-        if not 0 < depth <= len(self.sizes) or updates.shape != expected:
+        return layout, make_rows
+
+    def _checked(self, indices: Sequence[Array], updates: Array) -> list[Array]:
+        """An array for each indexed axis, none negative. ScatterND itself reports what is wrong."""
+        if len(indices) == 1:
+            indices = list(np.moveaxis(indices[0], -1, 0)) if indices[0].ndim else []
+        depth = len(indices)
+        if not 0 < depth <= len(self.sizes) or not _fit(indices, self.sizes[depth:], updates):
             raise Declined("the scatter's shapes do not fit")
         if self.cell_strides[depth:].any():
             raise Declined("an update covers several cells")
-        places = np.asfortranarray(indices.reshape(-1, depth))  # it is read column by column
-        for column, size in zip(places.T, self.sizes, strict=False):
-            if column.min(initial=0) < -size or column.max(initial=0) >= size:
+        coordinates = []
+        for array, size in zip(indices, self.sizes, strict=False):
+            least = array.min(initial=0)
+            if least < -size or array.max(initial=0) >= size:
                 raise Declined("an index is off the canvas")
-        return places % self.sizes[:depth] if places.min(initial=0) < 0 else places
+            coordinates.append(array % size if least < 0 else array)
+        return coordinates
 
 
-def _offsets(places: Array, strides: Array) -> Array:
-    """`places @ strides`, which NumPy does slowly for integers."""
-    total = np.zeros(len(places), np.int64)
-    for column, stride in zip(places.T, strides, strict=False):
-        if stride:
-            total += column * stride
-    return total
+def _fit(coordinates: Sequence[Array], update_shape: tuple[int, ...], updates: Array) -> bool:
+    try:
+        return updates.shape == (*np.broadcast(*coordinates).shape, *update_shape)
+    except ValueError:
+        return False
+
+
+def _offsets(coordinates: Any, strides: Array) -> Array:
+    """It is only as large as the coordinates that count, which may be far smaller than all."""
+    pairs = zip(coordinates, strides, strict=False)
+    return np.asarray(sum(array * stride for array, stride in pairs if stride), np.int64)
+
+
+def _coordinates_in(indices: Any) -> list[ir.Value]:
+    """The coordinates before an exporter expands and joins them, if that is how it makes `indices`.
+
+    For `canvas[:, cells] = pillars` they are `[C, 1]` and `[N]`, and `indices` is `[C, N, 2]`.
+    """
+    concat = _standard_producer(indices, "Concat")
+    if concat is None or concat.attributes.get_int("axis") != -1:
+        return []
+    coordinates = []
+    for part in concat.inputs:
+        unsqueeze = _standard_producer(part, "Unsqueeze")
+        expand = unsqueeze and _standard_producer(unsqueeze.inputs[0], "Expand")
+        if not unsqueeze or not expand or not _adds_the_last_axis(unsqueeze):
+            return []
+        coordinates.append(expand.inputs[0])
+    return [*filter(None, coordinates)] if 1 < len(coordinates) <= _MOST_COORDINATES else []
+
+
+def _standard_producer(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    node = value and value.producer()
+    return node if node and node.inputs and (node.domain, node.op_type) == ("", op_type) else None
+
+
+def _adds_the_last_axis(unsqueeze: ir.Node) -> bool:
+    axes = stored_tensor(unsqueeze.inputs[-1]) if unsqueeze.inputs[-1] else None
+    return axes is not None and axes.size == 1 and axes.numpy().item() == -1
 
 
 Entry = Scan | Scatter

@@ -85,12 +85,13 @@ class Program:
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
         try:
-            layout, rows = self._entry.occupied(arrays)
+            layout, make_rows = self._entry.occupied(arrays)
+            placements = self._place(layout)
+            share = self._share_of_cells(placements)
+            rows = make_rows()
             if rows.shape[1] != self._canvas.channels:
                 raise Declined("the canvas has an unexpected shape")
             require_tame(rows)
-            placements = self._place(layout)
-            share = self._share_of_cells(placements)
             results = self._packed(placements, self._compute(placements, rows))
         except (Declined, MemoryError) as reason:
             self._outcome = f"ran densely, because {str(reason) or 'memory is short'}"
