@@ -6,7 +6,6 @@ import numpy as np
 
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.jit import helper, kernel
-from onnx_bev._compute.radix import radix_sort
 from onnx_bev._compute.simd import prefetch
 from onnx_bev._opdef import Array
 
@@ -36,29 +35,52 @@ def _append_digit(keys: Array, base: int, coors: Array, rows: Array, column: int
         keys[i] = keys[i] * base + coors[rows[i], np.uint64(column)]
 
 
-def _keys(coors: Array, rows: Array, greatest: Array) -> Array:
-    """An int64 for each of `rows` that sorts as its coordinates do: they are its digits."""
+def _with_room(keys: Array, possible_keys: int, base: int) -> tuple[Array, int]:
+    """Keys that can take one more digit. Their ranks sort the same, and are small."""
+    if possible_keys * base < 2**63:
+        return keys, possible_keys
+    return np.unique(keys, return_inverse=True)[1].astype(np.int64), len(keys)
+
+
+def _keys(coors: Array, rows: Array, greatest: Array, row_bits: int) -> Array:
+    """An int64 for each of `rows`, whose digits are its coordinates, and last the row itself."""
     keys, possible_keys = np.zeros(len(rows), np.int64), 1
     for column, base in enumerate((greatest + 1).tolist()):
-        if possible_keys * base >= 2**63:  # the keys' ranks sort the same, and leave room
-            keys = np.unique(keys, return_inverse=True)[1].astype(np.int64)
-            possible_keys = len(keys)
+        keys, possible_keys = _with_room(keys, possible_keys, base)
         _append_digit(keys, base, coors, rows, column)
         possible_keys *= base
+    keys, _ = _with_room(keys, possible_keys, 1 << row_bits)
+    keys <<= row_bits
+    keys |= rows
     return keys
 
 
 @kernel
-def _number_voxels(keys: Array, rows: Array, point2voxel_map: Array, edges: Array) -> int:
-    """Count the runs of equal sorted keys. Voxel v has the points `rows[edges[v]:edges[v + 1]]`."""
+def _number_voxels(
+    keys: Array, row_bits: int, rows: Array, point2voxel_map: Array, edges: Array
+) -> int:
+    """Count the voxels of sorted keys. Voxel v gets the points `rows[edges[v]:edges[v + 1]]`."""
     edges[0] = 0
     voxels, previous = 0, -1
     for i in range(len(keys)):
-        voxels += keys[i] != previous
-        previous = keys[i]
+        cell = keys[i] >> row_bits
+        rows[i] = keys[i] - (cell << row_bits)
+        voxels += cell != previous
+        previous = cell
         point2voxel_map[rows[i]] = voxels - 1
         edges[np.uint64(voxels)] = i + 1
     return voxels
+
+
+@kernel
+def _describe_voxels(
+    coors: Array, rows: Array, edges: Array, voxel_coors: Array, counts: Array
+) -> None:
+    for voxel in range(len(counts)):
+        counts[voxel] = edges[voxel + 1] - edges[voxel]
+        row = rows[np.uint64(edges[voxel])]
+        for column in range(coors.shape[1]):
+            voxel_coors[voxel, column] = coors[row, column]
 
 
 @helper
@@ -116,18 +138,21 @@ def run(ctx: Context, feats: Array, coors: Array, *, reduce_type: str) -> tuple[
     rows = ctx.buffer("rows", (points,), np.uint32)
     greatest = np.zeros(coors.shape[1], np.int64)
     rows = rows[: _list_kept(coors, rows, greatest)]
-    keys = _keys(coors, rows, greatest)
-    radix_sort(keys, rows)
+    row_bits = points.bit_length()
+    keys = _keys(coors, rows, greatest, row_bits)
+    keys.sort()  # with vectors, NumPy is twice as fast here as a radix sort of keys and rows
 
     point2voxel_map = ctx.buffer("point2voxel_map", (points,), np.int32)
     point2voxel_map.fill(-1)
     edges = ctx.buffer("edges", (len(rows) + 1,), np.int64)
-    voxels = _number_voxels(keys, rows, point2voxel_map, edges)
+    voxels = _number_voxels(keys, row_bits, rows, point2voxel_map, edges)
     edges = edges[: voxels + 1]
 
     voxel_feats = ctx.buffer("out", (voxels, channels))
     kind = reduce_type == "max", reduce_type == "mean"
     nanoseconds = len(rows) * (8 + channels / 2)
     ctx.split(voxels, nanoseconds, _reduce, feats, rows, edges, *kind, voxel_feats)
-    voxel_coors = coors.take(rows.take(edges[:-1]), axis=0)
-    return voxel_feats, voxel_coors, point2voxel_map, np.diff(edges).astype(np.int32)
+    voxel_coors = ctx.buffer("voxel_coors", (voxels, coors.shape[1]), np.int32)
+    counts = ctx.buffer("counts", (voxels,), np.int32)
+    _describe_voxels(coors, rows, edges, voxel_coors, counts)
+    return voxel_feats, voxel_coors, point2voxel_map, counts
