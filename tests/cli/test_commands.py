@@ -104,7 +104,7 @@ def test_run_from_sweeps():
         ("run pool.onnx ranks_bev=wide.npy", "does not fit int32"),
         ("run pool.onnx bad.npz -o out.npz", "node 'tested' (BEVPoolV3): input 'ranks_bev' has -1"),
         ("run pool.onnx inputs.npz -o nowhere/out.npz", "cannot write"),
-        ("run pool.onnx inputs.npz -o .", "not a regular file"),
+        ("convert pool.onnx .", "not a regular file"),
         ("run sweep.onnx pickled.npy", "cannot read pickled.npy"),
         ("run sweep.onnx pool.onnx", "not an .npy or .npz file, a .bin or .pcd sweep, a folder"),
         ("run sweep.onnx empty", "no input_*.pb"),

@@ -163,7 +163,7 @@ def _offsets(coordinates: Any, strides: Array) -> Array:
     return np.asarray(sum(array * stride for array, stride in pairs if stride), np.int64)
 
 
-def _coordinates_in(indices: Any) -> list[ir.Value]:
+def _coordinates_in(indices: ir.Value | None) -> list[ir.Value | None]:
     """The coordinates before an exporter expands and joins them, if that is how it makes `indices`.
 
     For `canvas[:, cells] = pillars` they are `[C, 1]` and `[N]`, and `indices` is `[C, N, 2]`.
@@ -178,7 +178,7 @@ def _coordinates_in(indices: Any) -> list[ir.Value]:
         if not unsqueeze or not expand or not _adds_the_last_axis(unsqueeze):
             return []
         coordinates.append(expand.inputs[0])
-    return [*filter(None, coordinates)] if 1 < len(coordinates) <= _MOST_COORDINATES else []
+    return coordinates if 1 < len(coordinates) <= _MOST_COORDINATES else []
 
 
 def _standard_producer(value: ir.Value | None, op_type: str) -> ir.Node | None:

@@ -61,7 +61,7 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: fl
 
 def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     places = input.long()
-    length = torch.cat([places + 1, torch.tensor([minlength])]).max()
+    length: Any = torch.cat([places + 1, torch.tensor([minlength])]).max()  # traced, as a size
     terms = torch.ones_like(places) if weights is None else weights
     return terms.new_zeros(length).scatter_add(0, places, terms)
 
