@@ -31,7 +31,7 @@ model = dict(
     pts_bbox_head=dict(bbox_coder=dict(pc_range=WIDE[:2])),
 )"""
 SMALL_VOTENET = """
-model = dict(backbone=dict(num_points=(256, 128, 64, 32)), bbox_head=dict(vote_aggregation_cfg=dict(num_point=32)))"""
+model = dict(backbone=dict(num_points=(256, 128, 64, 32)), bbox_head=dict(vote_aggregation_cfg=dict(num_point=128)))"""
 CENTERPOINT = "centerpoint/centerpoint_pillar02_second_secfpn_{}8xb4-cyclic-20e_nus-3d.py"
 
 PRELUDE = f"""
