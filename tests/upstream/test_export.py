@@ -123,6 +123,23 @@ assert _main("export config.py weights.pth out.onnx sweeps".split()) == 0"""
     assert "proof is empty" in python(PRELUDE + code, cwd=config.parent, with_torch=True)
 
 
+def assert_refused_by_name(refused, tmp_path):
+    """`refused` has a stock config and its changes, by the words that its error must have."""
+    configs = []
+    for number, (stock, changes) in enumerate(refused.values()):
+        (tmp_path / str(number)).mkdir()
+        configs.append(mm_config(tmp_path / str(number), stock, changes))
+    code = """
+sys.stderr = sys.stdout
+for config in sys.argv[1:]:
+    assert _main(["export", config, "absent.pth", "out.onnx", "absent.bin"]) == 1"""
+    printed = python(PRELUDE + code, *configs, cwd=tmp_path, with_torch=True)
+    errors = [line for line in printed.splitlines() if line.startswith("error: ")]
+    assert [name in line for name, line in zip(refused, errors, strict=True)] == [True] * len(
+        refused
+    ), errors
+
+
 def test_what_is_not_handled_is_refused_by_name(tmp_path):
     pipeline = "test_dataloader = dict(dataset=dict(pipeline=[*_base_.test_pipeline, {}]))"
     refused = {
@@ -140,19 +157,7 @@ def test_what_is_not_handled_is_refused_by_name(tmp_path):
     (tmp_path / "fetching.py").write_text(
         "import pathlib, torch\ntorch.hub.download_url_to_file(pathlib.Path(__file__).as_uri(), 'copy')"
     )
-    configs = []
-    for number, (stock, changes) in enumerate(refused.values()):
-        (tmp_path / str(number)).mkdir()
-        configs.append(mm_config(tmp_path / str(number), stock, changes))
-    code = """
-sys.stderr = sys.stdout
-for config in sys.argv[1:]:
-    assert _main(["export", config, "absent.pth", "out.onnx", "absent.bin"]) == 1"""
-    printed = python(PRELUDE + code, *configs, cwd=tmp_path, with_torch=True)
-    errors = [line for line in printed.splitlines() if line.startswith("error: ")]
-    assert [name in line for name, line in zip(refused, errors, strict=True)] == [True] * len(
-        refused
-    ), errors
+    assert_refused_by_name(refused, tmp_path)
 
 
 def test_a_config_with_a_bom_that_builds_on_the_packages_own(tmp_path):

@@ -10,6 +10,7 @@ from tests.upstream.test_export import (
     CENTERPOINT,
     PRELUDE,
     SMALL_CENTERPOINT,
+    assert_refused_by_name,
     go_the_whole_way,
 )
 
@@ -127,13 +128,4 @@ def test_minkowski_engine_and_random_layers_are_refused_by_name(tmp_path):
             "model = dict(test_cfg=dict(sample_mode='random'))",
         ),
     }
-    configs = []
-    for number, (stock, changes) in enumerate(refused.values()):
-        (tmp_path / str(number)).mkdir()
-        configs.append(mm_config(tmp_path / str(number), stock, changes))
-    code = """
-sys.stderr = sys.stdout
-for config in sys.argv[1:]:
-    assert _main(["export", config, "absent.pth", "out.onnx", "absent.bin"]) == 1"""
-    printed = python(PRELUDE + code, *configs, cwd=tmp_path, with_torch=True)
-    assert all(name in printed for name in refused), printed
+    assert_refused_by_name(refused, tmp_path)
