@@ -17,6 +17,7 @@ from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
 from onnx_bev._passes.resolving.unknown import NodeKind, knows, native_session_class
 from onnx_bev._runtime import bridge
+from onnx_bev._runtime.empty_road.node import SPARSE_LAYERS
 
 _SPINNING = "session.intra_op.allow_spinning"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
@@ -49,6 +50,12 @@ class Needs:
     users_library: bool = False
     """Whether it has a node that only a library in the user's options has."""
     data_folder: Path | None = None
+
+    @property
+    def skips_road(self) -> bool:
+        """Whether the model has layers that were made to skip the empty road."""
+        operators = {bridge.operator_behind(kind.op_type) for kind in self.kernels}
+        return SPARSE_LAYERS.full_name in operators
 
     @property
     def own_options(self) -> bool:
@@ -121,6 +128,10 @@ def set_for(options: SessionOptions, needs: Needs) -> SessionOptions:
     """Change options, so that they suit one model alone."""
     if needs.kernels:
         options.execution_mode = ExecutionMode.ORT_SEQUENTIAL  # see `runs`
+    if needs.skips_road:
+        # An If's branch would get a block of its own from the second run on, beside the memory
+        # that its first run took: 200 MB more for PointPillars' dense layers, and no faster.
+        options.enable_mem_pattern = False
     if needs.data_folder:
         options.add_session_config_entry(_DATA_FOLDER, str(needs.data_folder))
     return options
@@ -128,12 +139,12 @@ def set_for(options: SessionOptions, needs: Needs) -> SessionOptions:
 
 @contextlib.contextmanager
 def _adjusted(options: SessionOptions, needs: Needs) -> Iterator[None]:
-    mode = options.execution_mode
+    mode, has_pattern = options.execution_mode, options.enable_mem_pattern
     try:
         set_for(options, needs)
         yield
     finally:
-        options.execution_mode = mode
+        options.execution_mode, options.enable_mem_pattern = mode, has_pattern
         if needs.data_folder:  # an entry cannot be removed, but an empty one counts as unset
             options.add_session_config_entry(_DATA_FOLDER, "")
 

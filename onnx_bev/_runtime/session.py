@@ -93,7 +93,7 @@ class InferenceSession(onnxruntime.InferenceSession):
         for name in ("_sess_options", "_sess_options_initial", "_model_bytes"):
             if not hasattr(self, name):
                 raise NameIsGone(f"onnxruntime:InferenceSession.{name}", _CUSTOM_NODES)
-        if empty_road.has_stacks(needs.kernels) and not empty_road.is_cpu_only(providers):
+        if needs.skips_road and not empty_road.is_cpu_only(providers):
             self._model_bytes: bytes = empty_road.undone(self._model_bytes)
         given = self._sess_options_initial
         with options.prepared(given, needs) as prepared:

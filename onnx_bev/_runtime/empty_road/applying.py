@@ -15,7 +15,7 @@ from onnx_bev._compute.context import Context
 from onnx_bev._passes.resolving.unknown import NodeKind
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.empty_road.canvases import canvases
-from onnx_bev._runtime.empty_road.node import OUTPUTS, SPARSE_LAYERS
+from onnx_bev._runtime.empty_road.node import OUTPUTS
 from onnx_bev._runtime.supplied_weights import ReadConstants
 
 if TYPE_CHECKING:
@@ -67,10 +67,6 @@ def replace(model: ir.Model, stack: Stack, threads: int, handles: list[int]) -> 
     program = Program(stack.entry, steps, Context(threads), title)
     handles.append(bridge.add(bridge.Target(program, OUTPUTS, title, "")))
     return rewrite(model, stack, handles[-1])
-
-
-def has_stacks(kinds: frozenset[NodeKind]) -> bool:
-    return any(bridge.operator_behind(kind.op_type) == SPARSE_LAYERS.full_name for kind in kinds)
 
 
 def undone(private_model: bytes) -> bytes:

@@ -93,9 +93,10 @@ class Scatter:
     One step along an axis of those zeros is a fixed step through the canvas's cells, or else
     through its channels. `dense()`, which makes `[1, D, H, W, C]` into `[1, C * D, H, W]`, has
     the cell strides `(0, 0, W, 1, 0)` and the channel strides `(0, 1, 0, 0, D)`.
+
+    It lives as long as the session, so it holds no node: one would keep the whole model alive.
     """
 
-    node: ir.Node
     canvas_shape: tuple[int, ...]
     sizes: tuple[int, ...]
     cell_strides: Array
@@ -103,7 +104,7 @@ class Scatter:
     cost = 0
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
-        _, indices, updates = self.node.inputs
+        _, indices, updates = making_of(canvas)[-1].inputs
         return [g.term(value) for value in (updates, *(_coordinates_in(indices) or [indices]))]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
@@ -266,4 +267,4 @@ def _as_strides(nodes: list[ir.Node]) -> Scatter | None:
             cell_strides[axis] = stride // channels
         else:
             return None
-    return Scatter(nodes[-1], whole.shape, view.shape, cell_strides, channel_strides)
+    return Scatter(whole.shape, view.shape, cell_strides, channel_strides)

@@ -1,10 +1,12 @@
 """When the session skips the empty road, and when it does not. Nothing here is timed."""
 
+import gc
 import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 import pytest
 from onnx import numpy_helper
@@ -59,6 +61,29 @@ def test_few_cells_are_copied_and_computed(spelling, monkeypatch):
     assert SKIPPED in outcome(model, net.feed(10))
     assert sum(array.size for array in copied) < 10 * 40
     assert len(tiles) == 2 and max(tiles) < 10 * 9 + 9  # a 5x5 patch each, and the edges
+
+
+@pytest.mark.parametrize("spelling", ["heights", "fed sizes"])
+def test_an_open_session_keeps_no_graph_alive(spelling):
+    def count_graphs():
+        gc.collect()
+        return sum(type(item) is ir.Graph for item in gc.get_objects())
+
+    net, model = backbone(spelling)
+    outcome(model, net.feed(9))  # the first session imports modules
+    before = count_graphs()
+    session = onnx_bev.InferenceSession(model)
+    assert SKIPPED in outcome(model, net.feed(9), session)
+    assert count_graphs() <= before
+
+
+@pytest.mark.parametrize("level", [LEVELS.ORT_ENABLE_ALL, LEVELS.ORT_ENABLE_BASIC])
+def test_memory_patterns_are_off_only_where_the_road_is_skipped(level):
+    chosen = options(1)
+    chosen.graph_optimization_level = level
+    session = onnx_bev.InferenceSession(backbone()[1], chosen)
+    assert session._sess.session_options.enable_mem_pattern == (not reports(session))
+    assert chosen.enable_mem_pattern and session.get_session_options().enable_mem_pattern
 
 
 def test_repeated_and_negative_indices():
