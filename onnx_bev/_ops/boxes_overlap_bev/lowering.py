@@ -9,10 +9,11 @@ import numpy as np
 
 from onnx_bev._ops.boxes_overlap_bev.spec import AREA, COLUMNS, IOU, LEAST_DIVISOR
 from onnx_bev._ops.common.boxes.lowering import Boxes, measure, shared_area
-from onnx_bev._tracing import Stacked, Term, Trace
+from onnx_bev._ops.common.rows import Rows, in_chunks, with_spare_row
+from onnx_bev._tracing import Term, Trace
 
-_PAIRS = 2**12
-"""Pairs whose geometry is alive at once."""
+_ELEMENTS_PER_PAIR = 256
+"""For its geometry, which has many small tensors."""
 _ROUNDING_MARGIN = 1.001
 
 
@@ -20,7 +21,7 @@ def _measured(g: Trace, boxes: Term, format_flag: int, clockwise: int) -> Boxes:
     """The boxes, and then one with no area, so that there is always a box to take."""
     signs = np.array([1, 1, 1, 1, 1, 1, 1 if clockwise else -1], np.float32)
     boxes = boxes.take(COLUMNS[format_flag], axis=1) * signs
-    return measure(g, g.Concat(boxes, g.full([1, 7], 0.0), axis=0))
+    return measure(g, with_spare_row(g, boxes, 0.0, 7))
 
 
 def _circles_meet(g: Trace, a: Boxes, b: Boxes) -> Term:
@@ -35,16 +36,12 @@ def _circles_meet(g: Trace, a: Boxes, b: Boxes) -> Term:
 
 
 def _overlaps(g: Trace, a: Boxes, b: Boxes, rows: Term, columns: Term, mode_flag: int) -> Term:
-    """One result for each of the pairs `rows[i]` and `columns[i]`, of which there must be some."""
+    """One result for each of the pairs `rows[i]` and `columns[i]`."""
     count = rows.size()
-    steps = (count + (_PAIRS - 1)) // _PAIRS
-    chunk = (count + steps - 1) // steps
-    padding = g.full([steps * chunk - count], 0)
-    rows, columns = (g.Concat(indices, padding, axis=0) for indices in (rows, columns))
+    rows, columns = with_spare_row(g, rows, 0), with_spare_row(g, columns, 0)
 
-    def body(step: Term) -> list[Term]:
-        start = step * chunk
-        row, column = (indices.cut(start, start + chunk) for indices in (rows, columns))
+    def compute(pairs: Term) -> list[Term]:
+        row, column = rows.take(pairs), columns.take(pairs)
         box_a = Boxes(*(values.take(row) for values in a))
         box_b = Boxes(*(values.take(column) for values in b))
         shared = shared_area(g, box_a, box_b)
@@ -53,8 +50,7 @@ def _overlaps(g: Trace, a: Boxes, b: Boxes, rows: Term, columns: Term, mode_flag
         divisor = box_a.area() + box_b.area() - shared if mode_flag == IOU else box_a.area()
         return [(shared / g.Max(divisor, np.float64(LEAST_DIVISOR))).to(np.float32)]
 
-    (chunks,) = g.loop(steps, body, stacked=[Stacked(np.float32, 1)])
-    return chunks.reshape(-1).cut(0, count)
+    return in_chunks(g, count, g.vector(_ELEMENTS_PER_PAIR), compute, [Rows(np.float32, [])])[0]
 
 
 def build(

@@ -1,9 +1,11 @@
-"""A Loop over chunks of rows, for a lowering that needs much memory for each row."""
+"""Results that a lowering makes a chunk of rows at a time, as it needs much memory for each."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onnx_bev._tracing import Stacked, Term, Trace
 
@@ -17,6 +19,14 @@ class Rows(NamedTuple):
     dtype: Any
     shape: Sequence[Any]
     """The sizes after the first."""
+
+    @property
+    def stacked(self) -> Stacked:
+        return Stacked(self.dtype, 1 + len(self.shape))
+
+    def joined(self, chunks: Term) -> Term:
+        """A Loop's stack of chunks, end to end."""
+        return chunks.reshape(chunks.size(0) * chunks.size(1), *self.shape)
 
 
 def in_chunks(
@@ -38,13 +48,17 @@ def in_chunks(
     def body(step: Term) -> Sequence[Term]:
         return compute(g.Min(step * chunk + g.arange(chunk), count))
 
-    kinds = [Stacked(result.dtype, 1 + len(result.shape)) for result in results]
+    stacks = g.loop(steps, body, stacked=[result.stacked for result in results])
     return [
-        stack.reshape(steps * chunk, *result.shape).cut(0, count)
-        for stack, result in zip(g.loop(steps, body, stacked=kinds), results, strict=True)
+        result.joined(stack).cut(0, count) for stack, result in zip(stacks, results, strict=True)
     ]
 
 
 def with_spare_row(g: Trace, rows: Term, value: Any, *shape: Any) -> Term:
     """`rows`, and then one of this `shape` that is full of `value`."""
     return g.Concat(rows, g.full([1, *shape], value), axis=0)
+
+
+def empty_row(g: Trace, columns: int) -> Term:
+    """int32 `[-1, 0, 0, ...]`, for a centre with no neighbour."""
+    return -g.Range(0, columns, 1).equals(0).to(np.int32)

@@ -11,28 +11,35 @@ the speed, and a runtime may break its ties in any way.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from onnx_bev._tracing import Stacked, Term, Trace
+from onnx_bev._ops.common.rows import Rows
+from onnx_bev._tracing import Term, Trace
 
 _CHUNK = 64
 """Centres in a chunk. Fewer would save pairs, but each step of a Loop has a fixed cost."""
-_PAIRS = 2**20
-"""Centre-point pairs alive at once. Chunks shrink in a strip that has too many points for this."""
+_ELEMENTS = 2**20
+"""About how large a chunk's tensors may be. Chunks shrink in a strip that has too many points."""
 _X, _Y = 0, 1
 
 
 class Pairs(NamedTuple):
     """A chunk of centres, against the points near it."""
 
+    centers: Term
+    """`[centres]`: their rows. M stands for a spare one, which is near no point."""
     points: Term
     """`[points]`: their int64 columns in `xyz`, in rising order. N stands for padding."""
-    distances: Term
-    """`[centres, points]`, squared. They are NaN for padding."""
+    offsets: Sequence[Term]
+    """Three of `[centres, points]`: point minus centre, along x, y and z. NaN for padding."""
     same_frame: Term
     """`[centres, points]`."""
+
+    def squared_distances(self) -> Term:
+        dx, dy, dz = self.offsets
+        return (dx * dx + dy * dy) + dz * dz
 
 
 def _argsort(g: Trace, keys: Term, axis: int = 0) -> Term:
@@ -62,7 +69,7 @@ class Strips:
         # One more point serves as padding, and one more centre lets the Loops run if M is 0.
         xyz = g.Concat(xyz, np.full((3, 1), np.nan, np.float32), axis=1)
         centers = g.Concat(centers, np.zeros((1, 3), np.float32), axis=0)
-        self._points = [xyz.take(axis) for axis in range(3)]
+        self.points = [xyz.take(axis) for axis in range(3)]
         self._centers = [centers.take(axis, axis=1) for axis in range(3)]
         self._point_frames = _frame_numbers(g, point_counts, self.point_count)
         self._center_frames = _frame_numbers(g, center_counts, self._count)
@@ -102,25 +109,27 @@ class Strips:
     def search(
         self,
         reach: Term | float,
-        columns: int,
-        dtypes: Sequence[Any],
         choose: Callable[[Pairs], Sequence[Term]],
+        results: Sequence[Rows],
+        least_points: int,
+        elements_per_center: Callable[[Term], Term] = lambda points: points,
     ) -> list[Term]:
-        """Make results `[M, columns]`, a chunk of centres at a time.
+        """Make results with a row for each centre, a chunk of centres at a time.
 
         Args:
             reach: One number, or `[M]`. A centre meets at least those points of its frame that are
                 no further than this along x and along y.
-            columns: The width of the results. Padding gives each chunk at least as many points.
-            dtypes: The types of the results.
             choose: Makes a chunk's rows of each result.
+            results: Their types and shapes.
+            least_points: Padding gives each chunk at least this many.
+            elements_per_center: How large the tensors of `choose` may be for a number of points.
         """
         g = self._g
         reach = g.Concat(g.full([self._count], 0.0) + reach, [0.0], axis=0)  # as long as `_places`
         # Rounding is monotonic, so a point within the exact span is within the rounded one.
         lows = [place - reach for place in self._places]
         highs = [place + reach for place in self._places]
-        padding = g.Tile(self.point_count, [columns])  # an Expand makes onnxruntime warn
+        padding = g.Tile(self.point_count, [least_points])  # an Expand makes onnxruntime warn
 
         def each_row(
             rows: Term, axis: int, visit: Callable[[Term, Term, Term], Sequence[Term]]
@@ -131,22 +140,22 @@ class Strips:
             stacks = g.loop(
                 rows.size(),
                 lambda step: visit(rows.take(step), low.take(step), high.take(step)),
-                stacked=[Stacked(dtype, 2) for dtype in dtypes],
+                stacked=[result.stacked for result in results],
             )
-            return [stack.reshape(-1, columns) for stack in stacks]
+            return [result.joined(stack) for stack, result in zip(stacks, results, strict=True)]
 
         def visit_strip(strip: Term, low: Term, high: Term) -> list[Term]:
             points = self._points_in_strip(strip, low, high)
-            ys = g.GatherElements(self._points[_Y], points)
+            ys = g.GatherElements(self.points[_Y], points)
 
             def visit_chunk(chunk: Term, low: Term, high: Term) -> Sequence[Term]:
                 near = g.GatherElements(points, g.where_true((ys >= low) & (ys <= high)))
                 return choose(self._pairs(chunk, g.vector(near, padding)))
 
-            fitting = g.vector(_PAIRS) // (points.size() + columns)
+            fitting = g.vector(_ELEMENTS) // elements_per_center(points.size() + least_points)
             width = g.Max(g.Min(fitting, strip.size(), [_CHUNK]), [1])
-            results = each_row(_in_rows(g, strip, width), _Y, visit_chunk)
-            return [rows.cut(0, strip.size()) for rows in results]
+            chosen = each_row(_in_rows(g, strip, width), _Y, visit_chunk)
+            return [rows.cut(0, strip.size()) for rows in chosen]
 
         return self._in_input_order(each_row(self._strips, _X, visit_strip))
 
@@ -156,19 +165,19 @@ class Strips:
         frames = g.GatherElements(self._center_frames, strip)
         start = self._frame_starts.take(g.ReduceMin(frames))
         stop = self._frame_starts.take(g.ReduceMax(frames) + np.int32(1))
-        xs = self._points[_X].cut(start, stop)
+        xs = self.points[_X].cut(start, stop)
         return g.vector(start + g.where_true((xs >= low) & (xs <= high)), self.point_count)
 
     def _pairs(self, chunk: Term, points: Term) -> Pairs:
         g = self._g
         column = chunk.new_axis(1)
-        dx, dy, dz = (
+        offsets = [
             g.GatherElements(of_points, points) - of_centers.take(column)
-            for of_points, of_centers in zip(self._points, self._centers, strict=True)
-        )
+            for of_points, of_centers in zip(self.points, self._centers, strict=True)
+        ]
         frames = g.GatherElements(self._point_frames, points)
         same_frame = frames.equals(self._center_frames.take(column))
-        return Pairs(points, (dx * dx + dy * dy) + dz * dz, same_frame)
+        return Pairs(chunk, points, offsets, same_frame)
 
     def _in_input_order(self, results: Sequence[Term]) -> list[Term]:
         """A centre that fills up the last strip has several rows, all alike. Any of them serves."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.common.chunks import empty_row
+from onnx_bev._ops.common.rows import Rows, empty_row
 from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
@@ -21,13 +21,16 @@ def build(
     strips = Strips(g, inputs)
 
     def highest_scores(pairs: Pairs) -> list[Term]:
-        hit = (pairs.distances < outer) & pairs.same_frame
+        distances = pairs.squared_distances()
+        hit = (distances < outer) & pairs.same_frame
         if inner:
-            hit = hit & ((pairs.distances >= inner) | pairs.distances.equals(0.0))
+            hit = hit & ((distances >= inner) | distances.equals(0.0))
         scores = hit.to(np.int32) * (strips.point_count - pairs.points).to(np.int32)
         return g.TopK(scores, [sample_num], outputs=2)[:1]
 
-    (scores,) = strips.search(max_radius, sample_num, [np.int32], highest_scores)
+    (scores,) = strips.search(
+        max_radius, highest_scores, [Rows(np.int32, [sample_num])], sample_num
+    )
     found = scores > np.int32(0)
     local = strips.point_count.to(np.int32) - strips.first_points() - scores
     filler = g.Where(found.cut(0, 1, axis=1), local.cut(0, 1, axis=1), empty_row(g, sample_num))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.common.chunks import empty_row
+from onnx_bev._ops.common.rows import Rows, empty_row
 from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
@@ -19,14 +19,14 @@ _UNDERFLOW = 1e-18
 
 def build(g: Trace, *inputs: Term, k: int) -> list[Term]:
     def nearest(pairs: Pairs) -> list[Term]:
-        counts = pairs.same_frame & (pairs.distances < np.inf)
-        distances = g.Where(counts, pairs.distances, np.inf)
+        distances = pairs.squared_distances()
+        distances = g.Where(pairs.same_frame & (distances < np.inf), distances, np.inf)
         dist2, places = g.TopK(distances, [k], largest=0, outputs=2)
         return [dist2, pairs.points.to(np.int32).take(places)]
 
-    strips = Strips(g, inputs)
+    strips, results = Strips(g, inputs), [Rows(np.float32, [k]), Rows(np.int32, [k])]
     guess = g.Sqrt(strips.area() * float(k) / strips.point_count.to(np.float32))
-    bounds, _ = strips.search(guess, k, [np.float32, np.int32], nearest)
+    bounds, _ = strips.search(guess, nearest, results, k)
     reach = g.Sqrt(bounds.take(k - 1, axis=1)) * _ROUNDING + _UNDERFLOW
-    dist2, points = strips.search(reach, k, [np.float32, np.int32], nearest)
+    dist2, points = strips.search(reach, nearest, results, k)
     return [g.Where(dist2 < np.inf, points - strips.first_points(), empty_row(g, k)), dist2]

@@ -1,25 +1,27 @@
-"""A Loop over chunks of centres, with a million pairs at once. Time is centres x points.
+"""Loops over chunks of nearby centres, each against the points near it, with two TopK.
 
-A step tests every pair. One TopK takes the first candidates, and another each query's nearest.
+One takes a centre's first candidates, and the other each query's nearest among those.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.common.chunks import empty_row
-from onnx_bev._ops.common.neighbourhoods.lowering import Chunk, over_neighbourhoods
-from onnx_bev._ops.common.rows import Rows, with_spare_row
+from onnx_bev._ops.common.neighbourhoods.lowering import SLACK, are_candidates
+from onnx_bev._ops.common.rows import Rows, empty_row, with_spare_row
+from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
 
-def _first_candidates(g: Trace, chunk: Chunk, k: int, max_candidates: int) -> tuple[Term, Term]:
-    """Each centre's columns of the chunk's points, at least k, and which of them are candidates."""
-    fullest = g.ReduceMax(g.ReduceSum(chunk.is_candidate.to(np.int32), [1], keepdims=0))
+def _first_candidates(
+    g: Trace, is_candidate: Term, k: int, max_candidates: int
+) -> tuple[Term, Term]:
+    """Each centre's columns of `is_candidate`, at least k, and which of them are candidates."""
+    fullest = g.ReduceMax(g.ReduceSum(is_candidate.to(np.int32), [1], keepdims=0))
     width = g.Max(g.Min(fullest.to(np.int64), [max_candidates]), [k])
-    columns = chunk.points.size(1)
+    columns = is_candidate.size(1)
     miss = columns.to(np.int32)
-    keys = g.Where(chunk.is_candidate, g.arange(columns).to(np.int32), miss)
+    keys = g.Where(is_candidate, g.arange(columns).to(np.int32), miss)
     sorted_keys, found = g.TopK(keys, width, largest=0, outputs=2)
     return found, (sorted_keys < miss) & (g.arange(width) < max_candidates)
 
@@ -28,33 +30,30 @@ def build(
     g: Trace, *inputs: Term, k: int, max_distance: float, ball: int, max_candidates: int
 ) -> list[Term]:
     *geometry, queries = inputs
-    per_center = queries.size(1)
+    strips, per_center = Strips(g, geometry), queries.size(1)
     queries = with_spare_row(g, queries, 0.0, per_center, 3)
 
-    def compute(chunk: Chunk) -> list[Term]:
-        columns, is_real = _first_candidates(g, chunk, k, max_candidates)
-        own_queries = queries.take(chunk.rows)
+    def nearest(pairs: Pairs) -> list[Term]:
+        is_candidate = are_candidates(g, pairs, max_distance, ball)
+        columns, is_real = _first_candidates(g, is_candidate, k, max_candidates)
+        points, own_queries = pairs.points.take(columns), queries.take(pairs.centers)
         dx, dy, dz = (
-            chunk.points.take(axis).take(columns).new_axis(1) - own_queries.take([axis], axis=2)
-            for axis in range(3)
+            coordinates.take(points).new_axis(1) - own_queries.take([axis], axis=2)
+            for axis, coordinates in enumerate(strips.points)
         )
         distances = (dx * dx + dy * dy) + dz * dz
         counts = is_real.new_axis(1) & (distances < np.inf)
         dist2, places = g.TopK(g.Where(counts, distances, np.inf), [k], largest=0, outputs=2)
 
-        centers, local = chunk.rows.size(), (columns - chunk.frame_starts).to(np.int32)
-        found = g.GatherElements(local, places.reshape(centers, per_center * k), axis=1)
-        found = found.reshape(centers, per_center, k)
-        return [g.Where(dist2 < np.inf, found, empty_row(g, k)), dist2]
+        centers = pairs.centers.size()
+        places = places.reshape(centers, per_center * k)
+        found = g.GatherElements(points.to(np.int32), places, axis=1)
+        return [found.reshape(centers, per_center, k), dist2]
 
-    most_candidates = g.Min(geometry[0].size(1), [max_candidates])
-    return over_neighbourhoods(
-        g,
-        geometry,
-        compute,
-        [Rows(dtype, [per_center, k]) for dtype in (np.int32, np.float32)],
-        max_distance=max_distance,
-        ball=ball,
-        padding=k,
-        elements_per_center=per_center * (most_candidates + k),
-    )
+    def elements_per_center(points: Term) -> Term:
+        return points + per_center * (g.Min(points, [max_candidates]) + k)
+
+    results = [Rows(dtype, [per_center, k]) for dtype in (np.int32, np.float32)]
+    found, dist2 = strips.search(max_distance * SLACK, nearest, results, k, elements_per_center)
+    local = found - strips.first_points().new_axis(1)
+    return [g.Where(dist2 < np.inf, local, empty_row(g, k)), dist2]

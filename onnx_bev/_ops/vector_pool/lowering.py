@@ -1,6 +1,6 @@
-"""A Loop over chunks of centres, with a million pairs at once. Time is centres x points.
+"""Loops over chunks of nearby centres, each against the points near it, with ScatterElements.
 
-A step tests every pair, lists the candidates, and adds those accepted with ScatterElements.
+A step lists its centres' candidates, drops those that are not accepted, and adds up the rest.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_bev._ops.common.neighbourhoods.lowering import Chunk, over_neighbourhoods
+from onnx_bev._ops.common.neighbourhoods.lowering import SLACK, are_candidates
 from onnx_bev._ops.common.rows import Rows
+from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
 
-class _Pairs(NamedTuple):
+class _Candidates(NamedTuple):
     """A chunk's centres with their candidates, centre by centre and in input order."""
 
     centers: Term
@@ -25,23 +26,25 @@ class _Pairs(NamedTuple):
     cells: Term
     """Counted through all the chunk's grids."""
 
-    def where(self, g: Trace, flags: Term) -> _Pairs:
+    def where(self, g: Trace, flags: Term) -> _Candidates:
         kept = g.where_true(flags)
-        return _Pairs(*(part.take(kept) for part in self))
+        return _Candidates(*(part.take(kept) for part in self))
 
 
-def _list_pairs(g: Trace, chunk: Chunk, grid: Sequence[int], max_distance: float) -> _Pairs:
-    flat, columns = g.where_true(chunk.is_candidate.reshape(-1)), chunk.points.size(1)
-    centers = flat // columns
-    points = flat - centers * columns
-    offsets = chunk.points.take(points, axis=1).transpose(1, 0) - chunk.centers.take(centers)
+def _list_candidates(
+    g: Trace, pairs: Pairs, grid: Sequence[int], max_distance: float, ball: int
+) -> _Candidates:
+    flat = g.where_true(are_candidates(g, pairs, max_distance, ball).reshape(-1))
+    centers = flat // pairs.points.size()
+    points = pairs.points.take(flat - centers * pairs.points.size())
+    offsets = g.Concat(*(offset.reshape(-1, 1).take(flat) for offset in pairs.offsets), axis=1)
 
     radius, count = np.float32(max_distance), math.prod(grid)
     edges = np.float32(2 * radius) / np.array(grid, np.float32)
     steps = g.Floor((offsets + radius) / edges).to(np.int64)
     x, y, z = (steps.take(axis, axis=1) for axis in range(3))
     cells = g.Min((x * grid[1] + y) * grid[2] + z, count - 1)
-    return _Pairs(centers, points + chunk.low, offsets, centers * count + cells)
+    return _Candidates(centers, points, offsets, centers * count + cells)
 
 
 def _after_first(g: Trace, groups: Term, group_count: Term) -> Term:
@@ -69,37 +72,31 @@ def build(
     *geometry, features = inputs
     cells, channels = math.prod(grid), features.size(1)
 
-    def compute(chunk: Chunk) -> list[Term]:
-        centers = chunk.rows.size()
+    def pool(pairs: Pairs) -> list[Term]:
+        centers = pairs.centers.size()
         cell_count = centers * cells
-        pairs = _list_pairs(g, chunk, grid, max_distance)
+        taken = _list_candidates(g, pairs, grid, max_distance, ball)
         if first:
-            pairs = pairs.where(g, _after_first(g, pairs.cells, cell_count).equals(0))
+            taken = taken.where(g, _after_first(g, taken.cells, cell_count).equals(0))
         if sample_num:
-            pairs = pairs.where(g, _after_first(g, pairs.centers, centers) < sample_num)
+            taken = taken.where(g, _after_first(g, taken.centers, centers) < sample_num)
 
-        ones = g.Expand(1, pairs.cells.size())
-        counts = g.ScatterElements(g.full([cell_count], 0), pairs.cells, ones, reduction="add")
+        ones = g.Expand(1, taken.cells.size())
+        counts = g.ScatterElements(g.full([cell_count], 0), taken.cells, ones, reduction="add")
         divisors = g.Max(counts, 1).to(np.float32).new_axis(1)
-        pooled = _sums(g, features.take(pairs.points), pairs.cells, cell_count) / divisors
-        offsets = _sums(g, pairs.offsets, pairs.cells, cell_count) / divisors
+        pooled = _sums(g, features.take(taken.points), taken.cells, cell_count) / divisors
+        offsets = _sums(g, taken.offsets, taken.cells, cell_count) / divisors
         return [
             pooled.reshape(centers, cells, channels),
             offsets.reshape(centers, cells, 3),
             counts.to(np.int32).reshape(centers, cells),
         ]
 
-    most_accepted = features.size()
-    if limit := cells if first else sample_num:
-        most_accepted = g.Min(most_accepted, [limit])
+    def elements_per_center(points: Term) -> Term:
+        limit = cells if first else sample_num
+        most_accepted = g.Min(points, [limit]) if limit else points
+        return points + (most_accepted + cells) * (channels + 3)
+
     means = [Rows(np.float32, [cells, width]) for width in (channels, 3)]
-    return over_neighbourhoods(
-        g,
-        geometry,
-        compute,
-        [*means, Rows(np.int32, [cells])],
-        max_distance=max_distance,
-        ball=ball,
-        padding=1,
-        elements_per_center=(most_accepted + cells) * (channels + 3),
-    )
+    results = [*means, Rows(np.int32, [cells])]
+    return Strips(g, geometry).search(max_distance * SLACK, pool, results, 1, elements_per_center)

@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_bev._ops.common.chunks import empty_row
-from onnx_bev._ops.common.rows import Rows, in_chunks, with_spare_row
+from onnx_bev._ops.common.rows import Rows, empty_row, in_chunks, with_spare_row
 from onnx_bev._tracing import Term, Trace
 
 
