@@ -37,7 +37,10 @@ def check(
         for line in lines:
             say(line)
         raise_problems(problems)
-    say(f"{model}: valid, with {len(sites)} onnx_bev node{'s' * (len(sites) != 1)}")
+    plugged_in = sum(site.op.is_custom for site in sites)
+    ours = len(sites) - plugged_in
+    and_others = f" and {plugged_in} of your own" if plugged_in else ""
+    say(f"{model}: valid, with {ours} onnx_bev node{'s' * (ours != 1)}{and_others}")
 
 
 def export(**arguments: Any) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from onnx_bev import geometry
+from onnx_bev.torch._apply import is_eager
 
 __all__ = ["camera_ranks"]
 
@@ -52,7 +53,7 @@ def camera_ranks(
     """
     scales, crops = (_as_floats(value, cam2img) for value in (scale, crop))
     rig = tuple(map(int, cam2img.shape[:-2]))
-    if not torch.jit.is_tracing() and not torch.compiler.is_compiling():
+    if is_eager():
         geometry._calibration(cam2img.numpy(force=True), cam2ego.numpy(force=True))
         geometry._resizing(scales.numpy(force=True), crops.numpy(force=True), rig)
     bins, in_input = geometry._frustum(rig, input_size, feature_size, depths, grid, edge)

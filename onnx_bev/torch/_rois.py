@@ -19,7 +19,7 @@ from onnx_bev._errors import InputError
 from onnx_bev._opdef import MAX_ELEMENTS
 from onnx_bev.torch._apply import is_eager, require
 from onnx_bev.torch._inside import first_box, from_bottom, in_box_frames, is_inside
-from onnx_bev.torch._scatter import among_zeros, reduce_by_voxel, voxel_of_each
+from onnx_bev.torch._scatter import among_zeros, earlier_in_group, reduce_by_voxel
 
 
 class Convention(NamedTuple):
@@ -110,15 +110,6 @@ def _cells(points: Tensor, boxes: Tensor, grid: Sequence[int], convention: Conve
     return (x * grid[1] + y) * grid[2] + z
 
 
-def _earlier_in_cell(cells: Tensor) -> Tensor:
-    """How many earlier elements of `cells` equal each one."""
-    positions = torch.arange(cells.shape[0], device=cells.device)
-    place_when_sorted = voxel_of_each(torch.stack([cells, positions], 1))
-    _, _, group, counts = reduce_by_voxel(cells[:, None].float(), cells[:, None], "sum")
-    starts = counts.long().cumsum(0) - counts.long()
-    return place_when_sorted - starts[group.long()]
-
-
 def pool_voxels(
     boxes: Tensor,
     points: Tensor,
@@ -157,7 +148,7 @@ def pool_voxels(
     cells_in_a_box = grid[0] * grid[1] * grid[2]
     within_box = _cells(points[pairs.point], boxes[pairs.box], grid, convention)
     cells = pairs.box * cells_in_a_box + within_box
-    kept_cells = torch.where(_earlier_in_cell(cells) < limit - 1, cells, -1)
+    kept_cells = torch.where(earlier_in_group(cells) < limit - 1, cells, -1)
     pooled, found, _, _ = reduce_by_voxel(features[pairs.point], kept_cells[:, None], reduce_type)
     rows = among_zeros(pooled, found[:, 0], boxes.shape[0] * cells_in_a_box)
     return rows.reshape(boxes.shape[0], *grid, features.shape[1])

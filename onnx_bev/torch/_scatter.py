@@ -50,6 +50,18 @@ def voxel_of_each(coors: Tensor) -> Tensor:
     return reduce_by_voxel(coors[:, :1].float(), coors, "sum")[2].long()
 
 
+def earlier_in_group(groups: Tensor) -> Tensor:
+    """Count the earlier elements that equal each one: 7, 3, 7, 7, 3 gives 0, 0, 1, 2, 1."""
+    _, ranks, sizes = torch.unique(groups.long(), return_inverse=True, return_counts=True)
+    places = torch.arange(groups.shape[0], device=groups.device)
+
+    # A stable sort does not export. With its place in each key, no two keys are equal.
+    order = (ranks * groups.shape[0] + places).sort().indices
+    sorted_places = places.scatter(0, order, places)
+    group_starts = sizes.cumsum(0) - sizes
+    return sorted_places - group_starts[ranks]
+
+
 def among_zeros(rows: Tensor, places: Tensor, length: int | Tensor) -> Tensor:
     """`[length, C]` zeros, with `rows` at the distinct `places`."""
     zeros = rows.new_zeros((length, rows.shape[1]))  # type: ignore[arg-type]

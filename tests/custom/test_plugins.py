@@ -44,7 +44,8 @@ def test_only_the_flag_loads_it(tmp_path, capsys):
         "run m.onnx x.npy --expect y.npz --profile",
     ):
         assert main([*command.split(), "--plugin", "plugged.py"]) == 0
-    assert "plugged::Scale" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "plugged::Scale" in printed and "0 onnx_bev nodes and 1 of your own" in printed
     assert main(["run", "lowered.onnx", "x.npy", "--expect", "y.npz"]) == 0
 
 

@@ -1,6 +1,7 @@
 """check_model, infer_shapes and the schemas."""
 
 import os
+import pickle
 import re
 
 import numpy as np
@@ -179,10 +180,16 @@ def test_counts_and_declared_types(node, declared, message):
     assert re.search(f"node 'n' .*{message}", problems(parse(text)))
 
 
-def test_a_git_lfs_pointer():
-    assert "git lfs pull" in problems(
-        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n"
-    )
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
+        (b"PK\x03\x04\x00\x00\x08\x08archive/data.pkl", "onnx-bev export"),
+        (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "onnx-bev export"),  # PyTorch's old format
+    ],
+)
+def test_another_kind_of_file(content, advice):
+    assert advice in problems(content)
 
 
 @pytest.mark.parametrize("with_ours", [False, True])

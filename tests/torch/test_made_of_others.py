@@ -15,7 +15,7 @@ from tests.torch.test_functions import Wrapped, listed
 torch = pytest.importorskip("torch")
 from onnx_bev.torch._standing_in.mmcv_deform_conv import deform_conv2d  # noqa: E402
 from onnx_bev.torch._standing_in.mmcv_nms import upright_nms  # noqa: E402
-from onnx_bev.torch._standing_in.pcdet_groups import ingroup_inds  # noqa: E402
+from onnx_bev.torch._standing_in.pcdet import _ingroup_inds as ingroup_inds  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "error::UserWarning"

@@ -12,7 +12,15 @@ from onnx_bev._errors import ModelError
 
 Source = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-_LFS_POINTER = b"version https://git-lfs"
+_HOW_TO_EXPORT = "`onnx-bev export` makes a model from it and its config"
+_CAUSES_BY_START = {
+    b"version https://git-lfs": (
+        "it is a Git LFS pointer; run `git lfs pull` in its repository to fetch the model"
+    ),
+    b"PK\x03\x04": f"it is a zip archive. If it is a checkpoint, {_HOW_TO_EXPORT}",
+    b"\x80\x02": f"it is a pickle. If it is a checkpoint, {_HOW_TO_EXPORT}",
+}
+_LONGEST_START = max(map(len, _CAUSES_BY_START))
 
 
 def path_of(source: Source) -> Path | None:
@@ -55,20 +63,20 @@ def not_a_model(source: Source, error: BaseException) -> ModelError:
     """The error for a source that failed to parse with `error`."""
     while error.__cause__:
         error = error.__cause__
-    cause = str(error)[:300]
-    if _first_bytes(source) == _LFS_POINTER:
-        cause = "it is a Git LFS pointer; run `git lfs pull` in its repository to fetch the model"
+    first_bytes = _first_bytes(source)
+    causes = (cause for start, cause in _CAUSES_BY_START.items() if first_bytes.startswith(start))
+    cause = next(causes, str(error)[:300])
     return ModelError(f"{path_of(source) or 'the data'} is not an ONNX model: {cause}")
 
 
 def _first_bytes(source: Source) -> bytes:
     if isinstance(source, bytes):
-        return source[: len(_LFS_POINTER)]
+        return source[:_LONGEST_START]
     path = path_of(source)
     if path is None or not os.path.isfile(path):
         return b""
     with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER))
+        return file.read(_LONGEST_START)
 
 
 def proto_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:

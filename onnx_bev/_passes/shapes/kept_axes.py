@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from onnx_bev._passes.shapes.premises import attribute, numbers, operand, scales_by_axis
+from onnx_bev._passes.graph.matching import attribute, operand
+from onnx_bev._passes.shapes.premises import numbers, scales_by_axis
 
 
 def _sliced(node: ir.Node, rank: int) -> Iterable[int] | None:

@@ -13,15 +13,12 @@ import onnx_ir as ir
 
 from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.files.weights import SMALL_BYTES, byte_size
+from onnx_bev._passes.graph.matching import attribute, operand
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import stored_tensor
 
 _END = 2**31 - 1
 """Exporters write this or more for the end of an axis."""
-
-
-def operand(node: ir.Node, slot: int) -> ir.Value | None:
-    return node.inputs[slot] if slot < len(node.inputs) else None
 
 
 def small_tensor(value: ir.Value) -> ir.TensorProtocol | None:
@@ -39,10 +36,6 @@ def numbers(node: ir.Node, slot: int, omitted: list[Any] | None = None) -> list[
         return omitted
     tensor = small_tensor(value)
     return None if tensor is None else tensor.numpy().ravel().tolist()
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    return node.attributes[name].value if name in node.attributes else default
 
 
 def _is_static(value: ir.Value | None) -> bool:

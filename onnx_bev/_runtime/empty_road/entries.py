@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import known
+from onnx_bev._passes.graph.matching import Unmatched, operand, require, source
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants, stored_tensor
 from onnx_bev._runtime.empty_road.layouts import Declined, Layout
@@ -169,27 +170,21 @@ def _coordinates_in(indices: ir.Value | None) -> list[ir.Value | None]:
 
     For `canvas[:, cells] = pillars` they are `[C, 1]` and `[N]`, and `indices` is `[C, N, 2]`.
     """
-    concat = _standard_producer(indices, "Concat")
-    if concat is None or concat.attributes.get_int("axis") != -1:
+    try:
+        parts = source(indices, "Concat", axis=-1).inputs
+        require(1 < len(parts) <= _MOST_COORDINATES)
+        return [_before_expansion(part) for part in parts]
+    except Unmatched:
         return []
-    coordinates = []
-    for part in concat.inputs:
-        unsqueeze = _standard_producer(part, "Unsqueeze")
-        expand = unsqueeze and _standard_producer(unsqueeze.inputs[0], "Expand")
-        if not unsqueeze or not expand or not _adds_the_last_axis(unsqueeze):
-            return []
-        coordinates.append(expand.inputs[0])
-    return coordinates if 1 < len(coordinates) <= _MOST_COORDINATES else []
 
 
-def _standard_producer(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    node = value and value.producer()
-    return node if node and node.inputs and (node.domain, node.op_type) == ("", op_type) else None
-
-
-def _adds_the_last_axis(unsqueeze: ir.Node) -> bool:
-    axes = stored_tensor(unsqueeze.inputs[-1]) if unsqueeze.inputs[-1] else None
-    return axes is not None and axes.size == 1 and axes.numpy().item() == -1
+def _before_expansion(part: ir.Value | None) -> ir.Value | None:
+    """`x`, if `part` is `Unsqueeze(Expand(x, shape), -1)`."""
+    unsqueeze = source(part, "Unsqueeze")
+    axes = operand(unsqueeze, 1)
+    stored = None if axes is None else stored_tensor(axes)
+    require(stored is not None and stored.numpy().ravel().tolist() == [-1])
+    return operand(source(operand(unsqueeze, 0), "Expand"), 0)
 
 
 Entry = Scan | Scatter

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
+from onnx_bev._passes.graph.matching import Affine, Unmatched, only_reader, operand, require
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime.empty_road import layouts, steps
 from onnx_bev._runtime.empty_road.steps import Step
@@ -35,22 +36,6 @@ _ACTIVATIONS: dict[str, Callable[..., Array]] = {
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 
 
-class Unrecognised(Exception):
-    """The node is of a form that no step computes."""
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise Unrecognised
-
-
-class _Affine(NamedTuple):
-    """`x * scale + shift`, for each channel, in float64."""
-
-    scale: Array
-    shift: Array
-
-
 class Layers:
     """Reads the nodes that follow a canvas, in order.
 
@@ -65,7 +50,7 @@ class Layers:
 
     def read(self, node: ir.Node) -> list[ir.Node]:
         """Add a step for a node. Returns the nodes that it covers: this, and any fused with it."""
-        _require(len(node.outputs) == 1)
+        require(len(node.outputs) == 1)
         if node.op_type in CONVOLUTIONS:
             step, covered = self._convolution(node)
         else:
@@ -74,38 +59,38 @@ class Layers:
         return covered
 
     def _map(self, node: ir.Node, slot: int = 0) -> Step:
-        value = node.inputs[slot] if slot < len(node.inputs) else None
+        value = operand(node, slot)
         if value is None or value not in self.maps:
-            raise Unrecognised
+            raise Unmatched
         return self.maps[value]
 
     def _array(self, node: ir.Node, slot: int, dtype: Any, default: Any = None) -> Array:
         """A constant input, which must have this type and be finite."""
-        value = node.inputs[slot] if slot < len(node.inputs) else None
+        value = operand(node, slot)
         if value is None and default is not None:
             return np.asarray(default, dtype)
         array = self._constants.get(value)
         if array is None or array.dtype != dtype or not np.isfinite(array).all():
-            raise Unrecognised
+            raise Unmatched
         return array
 
     def _convolution(self, node: ir.Node) -> tuple[Step, list[ir.Node]]:
         source, weight = self._map(node), self._array(node, 1, np.float32)
-        _require(weight.ndim == 4 and weight.size)
+        require(weight.ndim == 4 and weight.size)
         is_transposed = node.op_type == "ConvTranspose"
         weight = weight.transpose((2, 3, 0, 1) if is_transposed else (2, 3, 1, 0))
         height, width, inputs, outputs = weight.shape
         window = _window(node, (height, width))
-        _require(not is_transposed or window == layouts.Window(window.size, window.size))
+        require(not is_transposed or window == layouts.Window(window.size, window.size))
         bias = self._array(node, 2, np.float32, np.zeros(outputs))
-        _require(inputs == source.channels and bias.shape == (outputs,))
+        require(inputs == source.channels and bias.shape == (outputs,))
 
         covered, after = self._scalings_after(node, outputs)
         with np.errstate(all="ignore"):
             weights = (weight * after.scale).astype(np.float32).reshape(-1, inputs, outputs)
             bias = (bias * after.scale + after.shift).astype(np.float32)
-        _require(np.isfinite(weights).all() and np.isfinite(bias).all())
-        floor, follower = -np.inf, _only_reader(covered[-1])
+        require(np.isfinite(weights).all() and np.isfinite(bias).all())
+        floor, follower = -np.inf, only_reader(covered[-1])
         if follower is not None and follower.op_type == "Relu":
             floor, covered = 0.0, [*covered, follower]
 
@@ -115,45 +100,41 @@ class Layers:
             return steps.convolution_by_parts(source, window, weights, bias, floor), covered
         return steps.convolution(source, window, weights, bias, floor), covered
 
-    def _scalings_after(self, node: ir.Node, channels: int) -> tuple[list[ir.Node], _Affine]:
+    def _scalings_after(self, node: ir.Node, channels: int) -> tuple[list[ir.Node], Affine]:
         """A node with the BatchNorm and the like that follow it, and what those come to."""
-        covered, total = [node], _Affine(np.ones(channels), np.zeros(channels))
-        while (follower := _only_reader(covered[-1])) is not None:
+        covered, total = [node], Affine(np.ones(channels), np.zeros(channels))
+        while (follower := only_reader(covered[-1])) is not None:
             try:
                 scale, shift = self._affine(follower, covered[-1].outputs[0], channels)
-            except Unrecognised:
+            except Unmatched:
                 break
             with np.errstate(all="ignore"):
-                total = _Affine(total.scale * scale, total.shift * scale + shift)
+                total = Affine(total.scale * scale, total.shift * scale + shift)
             covered.append(follower)
         return covered, total
 
-    def _affine(self, node: ir.Node, x: ir.Value | None, channels: int) -> _Affine:
-        """What a BatchNorm, or arithmetic with a constant, does to its input `x`."""
+    def _affine(self, node: ir.Node, x: ir.Value | None, channels: int) -> Affine:
+        """What a BatchNorm, or arithmetic with a constant, does to its input `x`, in float64."""
         if node.op_type == "BatchNormalization":
             return self._batch_norm(node, channels)
-        _require(node.op_type in _ARITHMETIC and len(node.inputs) == 2)
+        require(node.op_type in _ARITHMETIC and len(node.inputs) == 2)
         is_first = node.inputs[0] is x
-        operand = self._array(node, int(is_first), np.float32).astype(np.float64)
-        _require(operand.ndim <= 4)
-        shape = (1,) * (4 - operand.ndim) + operand.shape
-        _require(shape in ((1, 1, 1, 1), (1, channels, 1, 1)))
-        one, operand = np.ones(1), operand.reshape(-1)
+        constant = self._array(node, int(is_first), np.float32).astype(np.float64)
+        require(constant.ndim <= 4)
+        shape = (1,) * (4 - constant.ndim) + constant.shape
+        require(shape in ((1, 1, 1, 1), (1, channels, 1, 1)))
+        one, constant = np.ones(1), constant.reshape(-1)
         if node.op_type == "Mul":
-            return _Affine(operand, 0 * one)
+            return Affine(constant, 0 * one)
         if node.op_type == "Add":
-            return _Affine(one, operand)
-        return _Affine(one, -operand) if is_first else _Affine(-one, operand)
+            return Affine(one, constant)
+        return Affine(one, -constant) if is_first else Affine(-one, constant)
 
-    def _batch_norm(self, node: ir.Node, channels: int) -> _Affine:
-        attributes = _attributes(node, epsilon=1e-5, momentum=0.9, training_mode=0)
+    def _batch_norm(self, node: ir.Node, channels: int) -> Affine:
+        _attributes(node, epsilon=None, momentum=None, training_mode=None)  # and no others
         arrays = [self._array(node, slot, np.float32).astype(np.float64) for slot in (1, 2, 3, 4)]
-        _require(not attributes["training_mode"])
-        _require(all(array.shape == (channels,) for array in arrays))
-        gain, offset, mean, variance = arrays
-        _require((variance + attributes["epsilon"] > 0).all())
-        scale = gain / np.sqrt(variance + attributes["epsilon"])
-        return _Affine(scale, offset - mean * scale)
+        require(all(array.shape == (channels,) for array in arrays))
+        return Affine.of_batch_norm(node, arrays)
 
     def _arithmetic(self, node: ir.Node) -> Step:
         slots = [slot for slot, value in enumerate(node.inputs) if value in self.maps]
@@ -162,8 +143,8 @@ class Layers:
         if len(sources) == 1:
             scale, shift = self._affine(node, node.inputs[slots[0]], channels)
             return steps.cellwise(sources, channels, lambda x: x * scale + shift)
-        _require(node.op_type in _ARITHMETIC and len(node.inputs) == 2)
-        _require(all(source.channels in (1, channels) for source in sources))
+        require(node.op_type in _ARITHMETIC and len(node.inputs) == 2)
+        require(all(source.channels in (1, channels) for source in sources))
         return steps.cellwise(sources, channels, _ARITHMETIC[node.op_type])
 
     def _activation(self, node: ir.Node) -> Step:
@@ -175,11 +156,11 @@ class Layers:
     def _clip(self, node: ir.Node) -> Step:
         source = self._map(node)
         low, high = self._array(node, 1, np.float32, -np.inf), self._array(node, 2, "f4", np.inf)
-        _require(low.shape == high.shape == ())
+        require(low.shape == high.shape == ())
         return steps.cellwise([source], source.channels, lambda x: np.clip(x, low, high))
 
     def _concat(self, node: ir.Node) -> Step:
-        _require(_attributes(node, axis=None)["axis"] in (1, -3))
+        require(_attributes(node, axis=None)["axis"] in (1, -3))
         sources = [self._map(node, slot) for slot in range(len(node.inputs))]
         channels = sum(source.channels for source in sources)
         step = steps.cellwise(sources, channels, lambda *parts: np.concatenate(parts, axis=1))
@@ -188,10 +169,10 @@ class Layers:
 
     def _pad(self, node: ir.Node) -> Step:
         source, pads = self._map(node), self._array(node, 1, np.int64)
-        _require(_attributes(node, mode="constant")["mode"] == "constant")
-        _require(pads.shape == (8,) and not pads[[0, 1, 4, 5]].any())
-        _require(not self._array(node, 2, np.float32, 0).any())
-        _require(self._array(node, 3, np.int64, range(4)).tolist() == [0, 1, 2, 3])
+        require(_attributes(node, mode="constant")["mode"] == "constant")
+        require(pads.shape == (8,) and not pads[[0, 1, 4, 5]].any())
+        require(not self._array(node, 2, np.float32, 0).any())
+        require(self._array(node, 3, np.int64, range(4)).tolist() == [0, 1, 2, 3])
         return steps.moved(source, layouts.Border(_sizes(pads[[2, 3, 6, 7]].tolist(), 4, least=0)))
 
     def _resize(self, node: ir.Node) -> Step:
@@ -208,10 +189,10 @@ class Layers:
             keep_aspect_ratio_policy=None,
         )
         mode, *rounding, antialias, exclude_outside = list(attributes.values())[:5]
-        _require(mode == "nearest" and tuple(rounding) in _REPEATING_MODES)
-        _require(not antialias and not exclude_outside)
+        require(mode == "nearest" and tuple(rounding) in _REPEATING_MODES)
+        require(not antialias and not exclude_outside)
         scales = self._array(node, 2, np.float32)
-        _require(scales.shape == (4,) and scales[0] == scales[1] == 1 and not (scales % 1).any())
+        require(scales.shape == (4,) and scales[0] == scales[1] == 1 and not (scales % 1).any())
         block = _sizes([int(scale) for scale in scales[2:]], 2)
         return steps.moved(self._map(node), layouts.Repeat(block))
 
@@ -229,25 +210,15 @@ CONVOLUTIONS = ("Conv", "ConvTranspose")
 OP_TYPES = (*CONVOLUTIONS, *_READERS)
 
 
-def _only_reader(node: ir.Node) -> ir.Node | None:
-    """The standard node, in the same graph, that is all that needs this one's output."""
-    (value,) = node.outputs
-    if len(value.uses()) != 1 or value.is_graph_output():
-        return None
-    (reader,) = value.consumers()
-    is_plain = reader.graph is node.graph and not reader.domain and len(reader.outputs) == 1
-    return reader if is_plain else None
-
-
 def _attributes(node: ir.Node, **defaults: Any) -> dict[str, Any]:
     """A node's attributes, which must all be among `defaults`."""
-    _require(node.attributes.keys() <= defaults.keys())
+    require(node.attributes.keys() <= defaults.keys())
     return defaults | {name: attribute.value for name, attribute in node.attributes.items()}
 
 
 def _sizes(values: Any, count: int, least: int = 1) -> Any:
-    _require(isinstance(values, list | tuple) and len(values) == count)
-    _require(all(isinstance(size, int) and least <= size <= _LARGEST_ATTRIBUTE for size in values))
+    require(isinstance(values, list | tuple) and len(values) == count)
+    require(all(isinstance(size, int) and least <= size <= _LARGEST_ATTRIBUTE for size in values))
     return tuple(values)
 
 
@@ -262,8 +233,8 @@ def _window(node: ir.Node, size: layouts.Pair) -> layouts.Window:
         dilations=(1, 1),
         pads=(0, 0, 0, 0),
     )
-    _require(attributes["auto_pad"] == "NOTSET" and attributes["group"] == 1)
-    _require(_sizes(attributes["kernel_shape"], 2) == size)
-    _require(_sizes(attributes["output_padding"], 2, least=0) == (0, 0))
+    require(attributes["auto_pad"] == "NOTSET" and attributes["group"] == 1)
+    require(_sizes(attributes["kernel_shape"], 2) == size)
+    require(_sizes(attributes["output_padding"], 2, least=0) == (0, 0))
     strides, dilations = _sizes(attributes["strides"], 2), _sizes(attributes["dilations"], 2)
     return layouts.Window(size, strides, dilations, _sizes(attributes["pads"], 4, least=0))

@@ -13,11 +13,12 @@ from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape, known
 from onnx_bev._passes.files.weights import byte_size
 from onnx_bev._passes.graph.editing import replace
+from onnx_bev._passes.graph.matching import Unmatched
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime.empty_road import entries
 from onnx_bev._runtime.empty_road.canvases import canvases
-from onnx_bev._runtime.empty_road.layers import CONVOLUTIONS, OP_TYPES, Layers, Unrecognised
+from onnx_bev._runtime.empty_road.layers import CONVOLUTIONS, OP_TYPES, Layers
 from onnx_bev._runtime.empty_road.program import may_pay
 from onnx_bev._runtime.empty_road.steps import Step
 from onnx_bev._runtime.supplied_weights import ReadConstants
@@ -95,7 +96,7 @@ def _read(
     covered: set[ir.Node] = set()
     for node in candidates:
         if node not in covered and any(value in layers.maps for value in node.inputs):
-            with contextlib.suppress(Unrecognised):
+            with contextlib.suppress(Unmatched):
                 covered.update(layers.read(node))
     nodes = _around_convolutions([node for node in candidates if node in covered])
 

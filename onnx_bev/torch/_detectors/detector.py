@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._detectors.replacing import Piece, replaced
+from onnx_bev.torch._detectors.sampling import strictly_inside
 from onnx_bev.torch._standing_in.absent import stay_on_the_cpu
 
 Detections = tuple[Tensor, Tensor, Tensor]
@@ -90,9 +91,9 @@ class Detector(nn.Module, abc.ABC):
         points = points[(points[:, :3].abs() < torch.inf).all(1)]
         made_up, in_range = torch.zeros(1, len(self.columns)), points
         if self.grid_range is not None:
-            least, greatest = torch.tensor(self.grid_range, dtype=torch.float32).reshape(2, 3)
-            made_up = nn.functional.pad((least + greatest)[None] / 2, (0, len(self.columns) - 3))
-            in_range = points[((points[:, :3] > least) & (points[:, :3] < greatest)).all(1)]
+            middle = torch.tensor(self.grid_range, dtype=torch.float32).reshape(2, 3).sum(0) / 2
+            made_up = nn.functional.pad(middle[None], (0, len(self.columns) - 3))
+            in_range = strictly_inside(points, self.grid_range)
         is_real = torch.ones_like(in_range[:1, 0], dtype=torch.int64).sum()
         return torch.cat([points, made_up[is_real:]]), is_real
 

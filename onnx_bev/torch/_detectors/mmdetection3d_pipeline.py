@@ -84,8 +84,7 @@ def _load_by_upstream(loader: Any, points: Tensor) -> Tensor:
 
 
 def _in_range(range_filter: Any, points: Tensor) -> Tensor:
-    least, greatest = torch.from_numpy(range_filter.pcd_range).reshape(2, 3)
-    return points[((points[:, :3] > least) & (points[:, :3] < greatest)).all(1)]
+    return sampling.strictly_inside(points, range_filter.pcd_range.tolist())
 
 
 def _in_range_by_upstream(range_filter: Any, points: Tensor) -> Tensor:

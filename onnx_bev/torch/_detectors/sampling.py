@@ -1,9 +1,17 @@
-"""Even sampling, in the place of upstream's random choice of a fixed number of points."""
+"""Choosing points: by a range, or evenly where upstream picks a fixed number at random."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
+
+
+def strictly_inside(points: Tensor, bounds: Sequence[float]) -> Tensor:
+    """`bounds` is the least x, y and z, then the greatest."""
+    least, greatest = torch.tensor(bounds, dtype=torch.float32).reshape(2, 3)
+    return points[((points[:, :3] > least) & (points[:, :3] < greatest)).all(1)]
 
 
 def note(count: int) -> str:

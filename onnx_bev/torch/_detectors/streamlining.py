@@ -14,10 +14,18 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from onnx_bev._opdef import Array
+from onnx_bev._opdef import DOMAIN, Array
 from onnx_bev._ops.stack_group_points.lowering import gathered
 from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.graph.editing import replace, trace_for
+from onnx_bev._passes.graph.matching import (
+    Affine,
+    Unmatched,
+    matching,
+    only_reader,
+    require,
+    source,
+)
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.resolving.resolve import resolve
 from onnx_bev._passes.shapes import sweep
@@ -25,37 +33,6 @@ from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import Term, Trace
 
 _LEAST_SHARED_SIZE = 1024
-
-
-class _Unmatched(Exception):
-    """The nodes are not those that a rule is for."""
-
-
-def _require(condition: object) -> None:
-    if not condition:
-        raise _Unmatched
-
-
-def _matching(node: ir.Node | None, op_type: str, **attributes: Any) -> ir.Node:
-    if node is None or node.op_type != op_type:
-        raise _Unmatched
-    for name, wanted in attributes.items():
-        _require(name in node.attributes and np.array_equal(node.attributes[name].value, wanted))
-    return node
-
-
-def _source(node: ir.Node, op_type: str, slot: int = 0, **attributes: Any) -> ir.Node:
-    """The node that makes an input, apart from the tracer's needless Casts."""
-    value: Any = node.inputs[slot]
-    while (cast := value.producer()) and cast.op_type == "Cast":
-        _require(cast.inputs[0].dtype == value.dtype)
-        value = cast.inputs[0]
-    return _matching(value.producer(), op_type, **attributes)
-
-
-def _only_reader(node: ir.Node) -> ir.Node | None:
-    value = node.outputs[0]
-    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
 
 
 def _shape(value: ir.Value | None) -> tuple[Any, ...]:
@@ -69,27 +46,27 @@ class _Rules:
     def _array(self, node: ir.Node, slot: int) -> Array:
         array = self._constants.get(node.inputs[slot])
         if array is None:
-            raise _Unmatched
+            raise Unmatched
         return array
 
     def _pointwise(self, conv: ir.Node) -> tuple[Array, Array]:
         """The weights `[Cin, Cout]` and the bias of a Conv that mixes only channels."""
-        weight = self._array(_matching(conv, "Conv", group=1), 1)
+        weight = self._array(matching(conv, "Conv", group=1), 1)
         ones = [1] * (weight.ndim - 2)
-        _matching(conv, "Conv", kernel_shape=ones, strides=ones, pads=[0, 0] * len(ones))
+        matching(conv, "Conv", kernel_shape=ones, strides=ones, pads=[0, 0] * len(ones))
         bias = self._array(conv, 2) if len(conv.inputs) > 2 else np.zeros(len(weight), weight.dtype)
         return weight.reshape(len(weight), -1).T.copy(), bias
 
     def _layers_after(self, g: Trace, node: ir.Node, rows: Term) -> tuple[ir.Node, Term]:
         """Apply the Relus and pointwise Convs that follow `node`. Also returns the last of them."""
-        while (reader := _only_reader(node)) and reader.op_type in ("Relu", "Conv"):
+        while (reader := only_reader(node)) and reader.op_type in ("Relu", "Conv"):
             is_relu = reader.op_type == "Relu"
             node, rows = reader, g.Relu(rows) if is_relu else g.Gemm(rows, *self._pointwise(reader))
         return node, rows
 
     def layers_on_one_cell(self, conv: ir.Node) -> None:
         """Second stages use Conv1d on `[proposals, C, 1]`, which reads the weights for each one."""
-        _require(_shape(conv.inputs[0])[2:] == (1,))
+        require(_shape(conv.inputs[0])[2:] == (1,))
         g = trace_for(conv, self._opset)
         rows = g.Gemm(g.term(conv.inputs[0]).without_axis(2), *self._pointwise(conv))
         last, rows = self._layers_after(g, conv, rows)
@@ -97,17 +74,18 @@ class _Rules:
 
     def pillar_layer(self, norm: ir.Node) -> None:
         """Linear on `[pillars, points, C]`, and a BatchNorm between two Transposes."""
-        linear = _source(_source(norm, "Transpose", perm=[0, 2, 1]), "MatMul")
-        back = _matching(_only_reader(norm), "Transpose", perm=[0, 2, 1])
+        forth = source(norm.inputs[0], "Transpose", perm=[0, 2, 1])
+        linear = source(forth.inputs[0], "MatMul")
+        back = matching(only_reader(norm), "Transpose", perm=[0, 2, 1])
         weights = self._array(linear, 1)
-        _require(weights.ndim == 2)
-        gain, offset, mean, variance = (self._array(norm, slot) for slot in (1, 2, 3, 4))
-        scale = gain / np.sqrt(variance + np.float32(norm.attributes.get_float("epsilon", 1e-5)))
+        require(weights.ndim == 2)
+        statistics = [self._array(norm, slot) for slot in (1, 2, 3, 4)]
+        scale, shift = Affine.of_batch_norm(norm, statistics)
 
         g = trace_for(norm, self._opset)
         x = g.term(linear.inputs[0])
-        last, rows = back, g.Gemm(g.Flatten(x, axis=2), weights * scale, offset - mean * scale)
-        if (reader := _only_reader(back)) and reader.op_type == "Relu":
+        last, rows = back, g.Gemm(g.Flatten(x, axis=2), weights * scale, shift)
+        if (reader := only_reader(back)) and reader.op_type == "Relu":
             last, rows = reader, g.Relu(rows)  # which onnxruntime then fuses with the Gemm
         replace(last, g, [rows.reshape(x.size(0), x.size(1), len(scale))])
 
@@ -117,16 +95,17 @@ class _Rules:
         A point is in many balls. So the first layer's product with its features is made once,
         before they are gathered.
         """
-        unsqueeze = _source(conv, "Unsqueeze")
-        _require(self._array(unsqueeze, 1).tolist() == [0])
-        concat = _source(_source(unsqueeze, "Transpose", perm=[1, 0, 2]), "Concat", axis=1)
-        _require(len(concat.inputs) == 2 and _shape(concat.inputs[0])[1:2] == (3,))
+        unsqueeze = source(conv.inputs[0], "Unsqueeze")
+        require(self._array(unsqueeze, 1).tolist() == [0])
+        transpose = source(unsqueeze.inputs[0], "Transpose", perm=[1, 0, 2])
+        concat = source(transpose.inputs[0], "Concat", axis=1)
+        require(len(concat.inputs) == 2 and _shape(concat.inputs[0])[1:2] == (3,))
         weights, bias = self._pointwise(conv)
 
         g = trace_for(conv, self._opset)
         offsets = g.term(concat.inputs[0])  # [balls, 3, samples]
         balls, samples = offsets.size(0), offsets.size(2)
-        of_features = self._gathered_products(g, _source(concat, "Where", slot=1), weights[3:])
+        of_features = self._gathered_products(g, source(concat.inputs[1], "Where"), weights[3:])
         # A fourth coordinate of ones brings the bias in, and spares a pass over the large result.
         by_axis = g.Pad(g.Flatten(offsets.transpose(1, 0, 2), axis=1), [0, 0, 1, 0], 1.0)
         for_offsets = np.vstack([weights[:3], bias])
@@ -139,8 +118,8 @@ class _Rules:
 
     def _gathered_products(self, g: Trace, zeroing: ir.Node, weights: Array) -> Term:
         """`[balls, samples, Cout]`, for a Where that clears the features of empty balls."""
-        group = _source(zeroing, "StackGroupPoints", slot=2)
-        _require(_shape(zeroing.inputs[0])[1:] == (1, 1) and not self._array(zeroing, 1).any())
+        group = source(zeroing.inputs[2], "StackGroupPoints", DOMAIN)
+        require(_shape(zeroing.inputs[0])[1:] == (1, 1) and not self._array(zeroing, 1).any())
         features, feature_counts, indices, index_counts = map(g.term, group.inputs)
         is_empty = g.term(zeroing.inputs[0]).without_axis(2)
         marked = g.Where(is_empty, -1, indices.to(np.int64))
@@ -149,11 +128,11 @@ class _Rules:
 
     def _maximum_of_samples(self, layer: ir.Node) -> tuple[ir.Node, tuple[int, ...]]:
         """The node that pools `[1, C, balls, samples]`, and the axes of size 1 in its result."""
-        pool, samples = _only_reader(layer), _shape(layer.outputs[0])[-1:]
+        pool, samples = only_reader(layer), _shape(layer.outputs[0])[-1:]
         if pool is not None and pool.op_type == "MaxPool":
-            return _matching(pool, "MaxPool", kernel_shape=[1, *samples], pads=[0] * 4), (0, 3)
-        pool = _matching(pool, "ReduceMax", keepdims=0)
-        _require(self._array(pool, 1).tolist() in ([-1], [3]))
+            return matching(pool, "MaxPool", kernel_shape=[1, *samples], pads=[0] * 4), (0, 3)
+        pool = matching(pool, "ReduceMax", keepdims=0)
+        require(self._array(pool, 1).tolist() in ([-1], [3]))
         return pool, (0,)
 
 
@@ -168,7 +147,7 @@ def streamline(loaded: Loaded) -> None:
     for node in list(model.graph):
         for rule in by_op_type.get(node.op_type, ()):
             if node.graph is not None:  # or else an earlier rule has replaced it
-                with contextlib.suppress(_Unmatched):
+                with contextlib.suppress(Unmatched):
                     rule(node)
     common.RemoveUnusedNodesPass()(model)
     sweep.restore(model)

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_bev._errors import InputError
 from onnx_bev._ops.boxes_overlap_bev.spec import IOU
 from onnx_bev.torch import _inside, _neighbours, _nms, _overlaps, _points, _pooling, _rois
 from onnx_bev.torch._apply import require
+from onnx_bev.torch._scatter import earlier_in_group
 from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
-from onnx_bev.torch._standing_in import pcdet_groups, pcdet_vector_pool
+from onnx_bev.torch._standing_in import pcdet_vector_pool
 from onnx_bev.torch._voxel_query import voxel_query
 
 _MARGIN, _CPU_MARGIN = 1e-5, 1e-2
@@ -93,6 +95,14 @@ def _boxes_aligned_iou3d_gpu(boxes_a: Tensor, boxes_b: Tensor) -> Tensor:
     return _overlaps.aligned_iou3d(boxes_a, boxes_b)[:, None]
 
 
+def _ingroup_inds(group_inds: Tensor) -> Tensor:
+    """DSVT numbers a window's voxels with it. Upstream's threads take them in any order."""
+    require("ingroup_inds", "group_inds", group_inds, "N")
+    if group_inds.is_floating_point():
+        raise InputError(f"ingroup_inds: 'group_inds' is {group_inds.dtype}, expected integers")
+    return earlier_in_group(group_inds).to(group_inds.dtype)
+
+
 def _filling(function: Callable[..., Tensor]) -> Callable[..., None]:
     """The extension's form of a function of two sets of boxes, which is given its output."""
 
@@ -134,7 +144,7 @@ EXTENSIONS["pcdet.ops.roiaware_pool3d.roiaware_pool3d_cuda"].update(
 
 REPLACEMENTS: dict[str, dict[str, Any]] = {
     "pcdet.ops.bev_pool.bev_pool": {"bev_pool": _pooling.bev_pool},
-    "pcdet.ops.ingroup_inds.ingroup_inds_op": {"IngroupIndicesFunction": pcdet_groups.ingroup_inds},
+    "pcdet.ops.ingroup_inds.ingroup_inds_op": {"IngroupIndicesFunction": _ingroup_inds},
     "pcdet.ops.iou3d_nms.iou3d_nms_utils": {
         "nms_gpu": _nms_gpu,
         "boxes_aligned_iou3d_gpu": _boxes_aligned_iou3d_gpu,
