@@ -46,7 +46,7 @@ def apply_with_defaults(op: Operator, inputs: Sequence[Any], attrs: Mapping[str,
 
 
 def is_eager() -> bool:
-    """Whether Python may look at a tensor's values, with nothing recording the calls."""
+    """Whether Python may look at a tensor's values and sizes, with nothing recording the calls."""
     return not torch.compiler.is_compiling() and not torch.jit.is_tracing()
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
-from onnx_bev.torch._apply import apply, require
+from onnx_bev.torch._apply import apply, is_eager, require
 
 __all__ = ["multiclass_nms3d", "nms3d", "nms_rotated"]
 
@@ -72,8 +72,7 @@ def multiclass_nms3d(
     require("multiclass_nms3d", "scores", scores, "N", "classes")
     if min(pre_max or 0, post_max or 0) < 0:
         raise InputError("multiclass_nms3d: 'pre_max' and 'post_max' cannot be negative")
-    is_eager = not torch.jit.is_tracing() and not torch.compiler.is_compiling()
-    if is_eager and (len(boxes) != len(scores) or not scores.shape[1]):
+    if is_eager() and (len(boxes) != len(scores) or not scores.shape[1]):
         shapes = f"{list(boxes.shape)} and {list(scores.shape)}"
         raise InputError(f"multiclass_nms3d: 'boxes' and 'scores' have the shapes {shapes}")
 

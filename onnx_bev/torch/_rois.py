@@ -19,7 +19,12 @@ from onnx_bev._errors import InputError
 from onnx_bev._opdef import MAX_ELEMENTS
 from onnx_bev.torch._apply import is_eager, require
 from onnx_bev.torch._inside import first_box, from_bottom, in_box_frames, is_inside
-from onnx_bev.torch._scatter import among_zeros, earlier_in_group, reduce_by_voxel
+from onnx_bev.torch._scatter import (
+    among_zeros,
+    earlier_in_group,
+    reduce_by_voxel,
+    with_zeros_in_front,
+)
 
 
 class Convention(NamedTuple):
@@ -92,7 +97,7 @@ def pool_points(
     chosen = torch.where(is_empty[:, :, None], 0, first_pair[:, :, None] + turns + 1)
     row_of_pair = pad(pairs.frame * points.shape[1] + pairs.point + 1, (1, 0))
     rows = torch.cat([points.to(features.dtype), features], 2).flatten(0, 1)
-    return pad(rows, (0, 0, 1, 0))[row_of_pair[chosen]], is_empty.int()
+    return with_zeros_in_front(rows)[row_of_pair[chosen]], is_empty.int()
 
 
 def _cells(points: Tensor, boxes: Tensor, grid: Sequence[int], convention: Convention) -> Tensor:

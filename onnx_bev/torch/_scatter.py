@@ -62,6 +62,11 @@ def earlier_in_group(groups: Tensor) -> Tensor:
     return sorted_places - group_starts[ranks]
 
 
+def with_zeros_in_front(rows: Tensor) -> Tensor:
+    """Row 0 then stands for the index -1, and row `n + 1` for the index n."""
+    return pad(rows, (0, 0, 1, 0))
+
+
 def among_zeros(rows: Tensor, places: Tensor, length: int | Tensor) -> Tensor:
     """`[length, C]` zeros, with `rows` at the distinct `places`."""
     zeros = rows.new_zeros((length, rows.shape[1]))  # type: ignore[arg-type]
@@ -93,9 +98,9 @@ def gradients(
         grad = grad / voxel_points_count[:, None]
     # With a row in front, the dropped points have a voxel too, whose gradient is zero.
     voxel_of_point = point2voxel_map.long() + 1
-    shares = pad(grad, (0, 0, 1, 0))[voxel_of_point]
+    shares = with_zeros_in_front(grad)[voxel_of_point]
     if reduce_type == "max":
-        maxima = pad(voxel_feats, (0, 0, 1, 0))
+        maxima = with_zeros_in_front(voxel_feats)
         winners = first_to_reach(maxima, feats.to(grad.device), voxel_of_point)
         points = torch.arange(feats.shape[0], device=grad.device)[:, None]
         shares = torch.where(winners[voxel_of_point] == points, shares, 0)

@@ -200,9 +200,8 @@ def _search(trees: _Trees, pts: Array, margin: Any, found: Array, start: int, st
 
 
 def _empty_trees(frames: int, leaves: int) -> _Trees:
-    bounds = np.empty(
-        (frames, 2, 3, 2 * leaves + _FAN), np.float32
-    )  # a load may pass the last node
+    nodes = 2 * leaves + _FAN  # a load may pass the last node
+    bounds = np.empty((frames, 2, 3, nodes), np.float32)
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
     return _Trees(
         bounds,

@@ -10,7 +10,7 @@ it would read a size called `num-points` as a subtraction.
 Take `y = Concat(x, x)` and `z = Relu(x)`, where x is `[num-points, 4]`.
 
 1. x gets a copy, `[_d0, 4]`. `_Symbols` remembers that `_d0` stands for `num-points`.
-2. The library makes the copies of y and z `[2*_d0, 4]` and `[_d0, 4]`.
+2. The library makes y's copy `[2*_d0, 4]`, and onnx makes z's `[_d0, 4]`.
 3. The model is told `[?, 4]` for y and `[num-points, 4]` for z. But y's copy keeps `2*_d0`, so
    that a later node can still divide it by 2.
 4. The caller may learn more about y, say from the file. So y's copy is brought up to date once,

@@ -100,7 +100,7 @@ def _voxel_to_points(
     not export. A dropped point reads an arbitrary cell there, and gets zeros here.
     """
     voxel_of_point = _scatter.voxel_of_each(pts_coors)
-    return torch.nn.functional.pad(voxel_mean, (0, 0, 1, 0))[voxel_of_point + 1]
+    return _scatter.with_zeros_in_front(voxel_mean)[voxel_of_point + 1]
 
 
 def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
-from onnx_bev.torch._apply import require
+from onnx_bev.torch._apply import is_eager, require
 from onnx_bev.torch._attention import multi_scale_deformable_attn
 
 _Size = int | Sequence[int]
@@ -96,7 +96,7 @@ def deform_conv2d(
     if bias:
         raise InputError("deform_conv2d: 'bias' must be False")
     windows = list(zip(_pair(stride), _pair(padding), _pair(dilation), strict=True))
-    if not torch.jit.is_tracing() and not torch.compiler.is_compiling():  # it would fix the sizes
+    if is_eager():  # in a graph it would fix the sizes
         _check_shapes(input, offset, weight, windows, groups, deform_groups)
     batch, _, rows, columns = offset.shape
     outputs, group_channels, height, width = weight.shape

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._apply import assume_some_rows
-from onnx_bev.torch.spconv._tensor import SparseConvTensor, is_eager, require_a_row_per_cell
+from onnx_bev.torch._apply import assume_some_rows, is_eager
+from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
 
 
 def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:

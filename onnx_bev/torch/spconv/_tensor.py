@@ -7,11 +7,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._apply import require
+from onnx_bev.torch._apply import is_eager, require
 from onnx_bev.torch._unsupported import unsupported_members
 
 
@@ -166,11 +165,6 @@ class SparseConvTensor:
         return self.replace_feature(self.features + features)
 
     __radd__ = __add__
-
-
-def is_eager() -> bool:
-    """Whether sizes are plain numbers, which can be compared without fixing them in a graph."""
-    return not torch.jit.is_tracing() and not torch.compiler.is_compiling()
 
 
 def require_a_row_per_cell(user: str, x: SparseConvTensor) -> None:

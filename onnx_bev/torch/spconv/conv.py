@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
 from onnx_bev._private_names import private
+from onnx_bev.torch._apply import is_eager
 from onnx_bev.torch._sparse import sparse_conv
 from onnx_bev.torch._unsupported import Unsupported
 from onnx_bev.torch.spconv._activations import fused_activation
 from onnx_bev.torch.spconv._loading import loaded_weight
 from onnx_bev.torch.spconv._modules import SparseModule
 from onnx_bev.torch.spconv._tables import IndiceData, inverse_table
-from onnx_bev.torch.spconv._tensor import SparseConvTensor, is_eager, require_a_row_per_cell
+from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
 from onnx_bev.torch.spconv._windows import Size, per_axis, through_window
 
 __all__ = ["SparseConvolution"]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from onnx_bev.torch._scatter import with_zeros_in_front
 from onnx_bev.torch._unsupported import Unsupported
 from onnx_bev.torch.spconv._modules import SparseModule
 from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
@@ -14,14 +15,9 @@ from onnx_bev.torch.spconv._windows import Size, per_axis, through_window
 from onnx_bev.torch.spconv.conv import ConvAlgo
 
 
-def _with_zeros_in_front(features: Tensor) -> Tensor:
-    """Row 0 then stands for the neighbour -1, and row `n + 1` for the neighbour n."""
-    return torch.nn.functional.pad(features, (0, 0, 1, 0))
-
-
 def _maxima(features: Tensor, neighbors: Tensor) -> Tensor:
     """One tap at a time, to spare memory. spconv starts from zero, and passes over NaN."""
-    rows = _with_zeros_in_front(features.masked_fill(~(features > 0), 0))
+    rows = with_zeros_in_front(features.masked_fill(~(features > 0), 0))
     first, *others = (neighbors.long() + 1).unbind(1)
     maxima = rows.index_select(0, first)
     for sources in others:
@@ -40,7 +36,7 @@ class _Maxima(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         features, neighbors = ctx.saved_tensors
-        rows, maxima = _with_zeros_in_front(features), _maxima(features, neighbors)
+        rows, maxima = with_zeros_in_front(features), _maxima(features, neighbors)
         sums = torch.zeros_like(rows)
         for sources in (neighbors.long() + 1).unbind(1):
             sums = sums.index_add(0, sources, torch.where(rows[sources] == maxima, grad, 0))
