@@ -96,6 +96,7 @@ class Proof:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # it would hold its memory while PyTorch runs again
         with failing("its file does not open"):
             session = InferenceSession(path, options)
         self._baked, self.matchings = baked, []
