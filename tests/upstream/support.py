@@ -99,6 +99,7 @@ def write_checkpoint_and_sweeps(config, checkpoint="weights.pth"):
 
     from onnx_bev.torch._detectors.loading import build_detector
 
+    torch.manual_seed(0)  # the constructors draw the biases, and `give_weights` keeps most
     detector = build_detector(Path(config))
     Path("sweeps").mkdir()
     for seed in (1, 3):

@@ -30,8 +30,12 @@ model = dict(
     pts_middle_encoder=dict(output_shape=(128, 128)),
     pts_bbox_head=dict(bbox_coder=dict(pc_range=WIDE[:2])),
 )"""
+# It drops a box that holds few points, as a chair-sized one does in a street. So these are larger.
 SMALL_VOTENET = """
-model = dict(backbone=dict(num_points=(256, 128, 64, 32)), bbox_head=dict(vote_aggregation_cfg=dict(num_point=128)))"""
+model = dict(
+    backbone=dict(num_points=(256, 128, 64, 32)),
+    bbox_head=dict(vote_aggregation_cfg=dict(num_point=128), bbox_coder=dict(mean_sizes=[[8, 8, 8]] * 10)),
+)"""
 CENTERPOINT = "centerpoint/centerpoint_pillar02_second_secfpn_{}8xb4-cyclic-20e_nus-3d.py"
 
 PRELUDE = f"""

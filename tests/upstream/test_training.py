@@ -10,6 +10,7 @@ ONE_STEP = """
 from pathlib import Path
 from onnx_bev.torch._detectors.loading import build_detector
 
+torch.manual_seed(0)
 detector = build_detector(Path(sys.argv[1])).train().requires_grad_(True)
 from pcdet.models import load_data_to_gpu
 
