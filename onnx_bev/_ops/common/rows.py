@@ -20,13 +20,21 @@ class Rows(NamedTuple):
     shape: Sequence[Any]
     """The sizes after the first."""
 
-    @property
-    def stacked(self) -> Stacked:
-        return Stacked(self.dtype, 1 + len(self.shape))
 
-    def joined(self, chunks: Term) -> Term:
-        """A Loop's stack of chunks, end to end."""
-        return chunks.reshape(chunks.size(0) * chunks.size(1), *self.shape)
+def rows_that_fit(g: Trace, elements_per_row: Term) -> Term:
+    """How many a chunk has room for. It is 0 if one row needs more than a chunk may take."""
+    return g.vector(_ELEMENTS) // g.Max(elements_per_row, [1])
+
+
+def joined_steps(
+    g: Trace, steps: Term, body: Callable[[Term], Sequence[Term]], results: Sequence[Rows]
+) -> list[Term]:
+    """A Loop whose steps each make a chunk of rows. Returns each result's chunks, end to end."""
+    kinds = [Stacked(result.dtype, 1 + len(result.shape)) for result in results]
+    return [
+        stack.reshape(stack.size(0) * stack.size(1), *result.shape)
+        for stack, result in zip(g.loop(steps, body, stacked=kinds), results, strict=True)
+    ]
 
 
 def in_chunks(
@@ -41,17 +49,13 @@ def in_chunks(
     Chunks have one size, and there is at least one. So the last is filled up with the number
     `count` itself, for which the caller needs a spare row: see `with_spare_row`.
     """
-    fitting = g.vector(_ELEMENTS) // g.Max(elements_per_row, [1])
-    chunk = g.Max(g.Min(fitting, count), [1])
+    chunk = g.Max(g.Min(rows_that_fit(g, elements_per_row), count), [1])
     steps = g.Max((count + chunk - 1) // chunk, [1])
 
     def body(step: Term) -> Sequence[Term]:
         return compute(g.Min(step * chunk + g.arange(chunk), count))
 
-    stacks = g.loop(steps, body, stacked=[result.stacked for result in results])
-    return [
-        result.joined(stack).cut(0, count) for stack, result in zip(stacks, results, strict=True)
-    ]
+    return [rows.cut(0, count) for rows in joined_steps(g, steps, body, results)]
 
 
 def with_spare_row(g: Trace, rows: Term, value: Any, *shape: Any) -> Term:
@@ -62,3 +66,18 @@ def with_spare_row(g: Trace, rows: Term, value: Any, *shape: Any) -> Term:
 def empty_row(g: Trace, columns: int) -> Term:
     """int32 `[-1, 0, 0, ...]`, for a centre with no neighbour."""
     return -g.Range(0, columns, 1).equals(0).to(np.int32)
+
+
+def filled_up(g: Trace, indices: Term, is_hit: Term, columns: int) -> Term:
+    """A row repeats its first hit after its last, and a row with no hit is an `empty_row`."""
+    filler = g.Where(is_hit.cut(0, 1, axis=1), indices.cut(0, 1, axis=1), empty_row(g, columns))
+    return g.Where(is_hit, indices, filler)
+
+
+def first_true(g: Trace, flags: Term, count: Term | list[int]) -> tuple[Term, Term]:
+    """`count` columns of each row of `flags`, the true ones first, and which of them are true."""
+    columns = flags.size(1)
+    miss = columns.to(np.int32)
+    keys = g.Where(flags, g.arange(columns).to(np.int32), miss)
+    sorted_keys, places = g.TopK(keys, count, largest=0, outputs=2)
+    return places, sorted_keys < miss

@@ -15,13 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_bev._ops.common.rows import Rows
+from onnx_bev._ops.common.rows import Rows, joined_steps, rows_that_fit
 from onnx_bev._tracing import Term, Trace
 
 _CHUNK = 64
-"""Centres in a chunk. Fewer would save pairs, but each step of a Loop has a fixed cost."""
-_ELEMENTS = 2**20
-"""About how large a chunk's tensors may be. Chunks shrink in a strip that has too many points."""
+"""The most centres in a chunk. Fewer would save pairs, but a Loop's step has a fixed cost."""
 _X, _Y = 0, 1
 
 
@@ -137,12 +135,12 @@ class Strips:
             """Call `visit(centres, low, high)` for each row of centres, and join the results."""
             low = g.ReduceMin(lows[axis].take(rows), [1])
             high = g.ReduceMax(highs[axis].take(rows), [1])
-            stacks = g.loop(
+            return joined_steps(
+                g,
                 rows.size(),
                 lambda step: visit(rows.take(step), low.take(step), high.take(step)),
-                stacked=[result.stacked for result in results],
+                results,
             )
-            return [result.joined(stack) for stack, result in zip(stacks, results, strict=True)]
 
         def visit_strip(strip: Term, low: Term, high: Term) -> list[Term]:
             points = self._points_in_strip(strip, low, high)
@@ -152,7 +150,7 @@ class Strips:
                 near = g.GatherElements(points, g.where_true((ys >= low) & (ys <= high)))
                 return choose(self._pairs(chunk, g.vector(near, padding)))
 
-            fitting = g.vector(_ELEMENTS) // elements_per_center(points.size() + least_points)
+            fitting = rows_that_fit(g, elements_per_center(points.size() + least_points))
             width = g.Max(g.Min(fitting, strip.size(), [_CHUNK]), [1])
             chosen = each_row(_in_rows(g, strip, width), _Y, visit_chunk)
             return [rows.cut(0, strip.size()) for rows in chosen]

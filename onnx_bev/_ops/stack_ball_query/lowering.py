@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.common.rows import Rows, empty_row
+from onnx_bev._ops.common.rows import Rows, filled_up
 from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
@@ -33,5 +33,4 @@ def build(
     )
     found = scores > np.int32(0)
     local = strips.point_count.to(np.int32) - strips.first_points() - scores
-    filler = g.Where(found.cut(0, 1, axis=1), local.cut(0, 1, axis=1), empty_row(g, sample_num))
-    return [g.Where(found, local, filler)]
+    return [filled_up(g, local, found, sample_num)]

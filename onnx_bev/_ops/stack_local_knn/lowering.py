@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_bev._ops.common.neighbourhoods.lowering import SLACK, are_candidates
-from onnx_bev._ops.common.rows import Rows, empty_row, with_spare_row
+from onnx_bev._ops.common.rows import Rows, empty_row, first_true, with_spare_row
 from onnx_bev._ops.common.strips import Pairs, Strips
 from onnx_bev._tracing import Term, Trace
 
@@ -19,11 +19,8 @@ def _first_candidates(
     """Each centre's columns of `is_candidate`, at least k, and which of them are candidates."""
     fullest = g.ReduceMax(g.ReduceSum(is_candidate.to(np.int32), [1], keepdims=0))
     width = g.Max(g.Min(fullest.to(np.int64), [max_candidates]), [k])
-    columns = is_candidate.size(1)
-    miss = columns.to(np.int32)
-    keys = g.Where(is_candidate, g.arange(columns).to(np.int32), miss)
-    sorted_keys, found = g.TopK(keys, width, largest=0, outputs=2)
-    return found, (sorted_keys < miss) & (g.arange(width) < max_candidates)
+    columns, is_real = first_true(g, is_candidate, width)
+    return columns, is_real & (g.arange(width) < max_candidates)
 
 
 def build(

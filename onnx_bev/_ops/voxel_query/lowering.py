@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_bev._ops.common.rows import Rows, empty_row, in_chunks, with_spare_row
+from onnx_bev._ops.common.rows import Rows, filled_up, first_true, in_chunks, with_spare_row
 from onnx_bev._tracing import Term, Trace
 
 
@@ -35,13 +35,8 @@ def _window_rows(
 
 def _first_hits(g: Trace, rows: Term, hit: Term, sample_num: int) -> Term:
     """The result's rows. `rows` and `hit` have at least `sample_num` columns."""
-    columns = rows.size(1)
-    miss = columns.to(np.int32)
-    keys = g.Where(hit, g.arange(columns).to(np.int32), miss)
-    sorted_keys, places = g.TopK(keys, [sample_num], largest=0, outputs=2)
-    real, found = sorted_keys < miss, g.GatherElements(rows, places, axis=1)
-    filler = g.Where(real.cut(0, 1, axis=1), found.cut(0, 1, axis=1), empty_row(g, sample_num))
-    return g.Where(real, found, filler)
+    places, is_hit = first_true(g, hit, [sample_num])
+    return filled_up(g, g.GatherElements(rows, places, axis=1), is_hit, sample_num)
 
 
 def build(
