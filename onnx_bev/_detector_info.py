@@ -4,12 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_bev._errors import ModelError
 
 KEY = "onnx_bev.detector"
+OLDEST_AGE = 5.0
+"""In seconds. Ten sweeps of nuScenes span half a second, and its ring numbers run to 31."""
+
+
+@dataclass(frozen=True)
+class PointFormat:
+    """The points that a detector takes, as far as its config tells."""
+
+    columns: Sequence[str]
+    grid_range: Sequence[float] | None
+    """The least x, y and z, then the greatest. None for a detector without a grid."""
+    data_set: str | None = None
+    """KITTI, nuScenes, Lyft, Waymo, ONCE or Argoverse 2. None for any other."""
+    unused_columns: Sequence[str] = ()
+    """Those that the network never sees."""
+    age_column: str | None = None
+    """The one for the seconds since a point's sweep was taken, which are 0 for the newest."""
+    drops_flagged_points: bool = False
+    """Whether upstream's loader drops the points that Waymo flags as in a no-label zone."""
 
 
 @dataclass(frozen=True)

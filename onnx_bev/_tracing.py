@@ -20,6 +20,8 @@ _END = 2**62
 """A Slice stops at the end of its axis if it is told to go further."""
 _OUT_OF_RANGE = 2**31 - 2
 _INTEGER_MAX_OPSET = 12
+REFUSAL = " refuses the run: "
+"""In the name of a node from `Trace.require`, this comes before the message."""
 
 
 def data_type(dtype: Any) -> ir.DataType:
@@ -199,6 +201,21 @@ class Trace:
         """int64 indices with which Gather fails on a negative one. It would count from the end."""
         indices = indices.to(np.int64)
         return self.Where(indices < 0, _OUT_OF_RANGE, indices)
+
+    def require(self, holds: Term, message: str, after: Term | None = None) -> Term:
+        """`[0]`, from a node that fails the run unless the single bool `holds` is true.
+
+        ONNX has no assertion, and some runtimes let a Gather out of range pass. But none reshapes
+        two elements into one, and their errors name the node, so its name carries the message.
+        Subtract the result from values that the outputs need, or else the check is pruned.
+        A size will not do, since OpenVINO works sizes out for itself.
+        `after` is the result of a check that must come first.
+        """
+        flags = self.Concat([True], ~holds.reshape(1), axis=0)
+        positions = self.NonZero(flags)  # [[0]], or [[0, 1]] if it does not hold
+        zero = self.Reshape(positions, [1] if after is None else after + 1)
+        zero.value.producer().name = f"{zero.value.name}{REFUSAL}{message}"
+        return zero
 
     def segments(self, counts: Term, total: Term) -> Term:
         """`np.repeat(range(len(counts)), counts)`, for int64 counts that add up to `total`.
