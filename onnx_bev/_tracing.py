@@ -203,7 +203,7 @@ class Trace:
         return self.Where(indices < 0, _OUT_OF_RANGE, indices)
 
     def require(self, holds: Term, message: str, after: Term | None = None) -> Term:
-        """`[0]`, from a node that fails the run unless the single bool `holds` is true.
+        """An int64 0, from a node that fails the run unless the single bool `holds` is true.
 
         ONNX has no assertion, and some runtimes let a Gather out of range pass. But none reshapes
         two elements into one, and their errors name the node, so its name carries the message.
@@ -213,9 +213,9 @@ class Trace:
         """
         flags = self.Concat([True], ~holds.reshape(1), axis=0)
         positions = self.NonZero(flags)  # [[0]], or [[0, 1]] if it does not hold
-        zero = self.Reshape(positions, [1] if after is None else after + 1)
+        zero = self.Reshape(positions, [1] if after is None else after + [1])  # noqa: RUF005
         zero.value.producer().name = f"{zero.value.name}{REFUSAL}{message}"
-        return zero
+        return zero.take(0)  # onnxruntime would merge a Reshape here with that one, and rename it
 
     def segments(self, counts: Term, total: Term) -> Term:
         """`np.repeat(range(len(counts)), counts)`, for int64 counts that add up to `total`.
