@@ -1,5 +1,6 @@
 """Models saved by a release still give that release's results, on every route."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import onnx_bev
+from onnx_bev._cli.main import main
 from tests.support import assert_same, stock
 
-PATHS = sorted(Path(__file__).parent.glob("opset*/*.onnx"))
+PATHS = sorted(Path(__file__).parent.glob("*/*.onnx"))
 
 
 def reference_evaluator(path):
@@ -40,6 +42,10 @@ def stored(path, kind):
         return {key.removeprefix(f"{kind}/"): arrays[key] for key in keys}
 
 
+def in_float16(arrays):
+    return [array.astype("f2") if array.dtype.kind == "f" else array for array in arrays]
+
+
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_is_valid(path):
     onnx_bev.check_model(path)
@@ -51,9 +57,10 @@ def test_is_valid(path):
 def test_gives_the_released_results(path, route):
     expected = stored(path, "output")
     results = ROUTES[route](path).run(list(expected), stored(path, "input"))
-    if path.stem == "float16":  # its output is cast back, and runtimes round its steps differently
-        results[0], expected["output0"] = results[0].astype("f2"), expected["output0"].astype("f2")
-    assert_same(results, list(expected.values()))
+    wanted = list(expected.values())
+    if path.stem == "float16":  # its floats are cast back, and runtimes round its steps differently
+        results, wanted = in_float16(results), in_float16(wanted)
+    assert_same(results, wanted)
 
 
 def test_a_file_with_kept_nodes_can_get_new_bodies():
@@ -63,10 +70,22 @@ def test_a_file_with_kept_nodes_can_get_new_bodies():
         assert_same(session.run(list(expected), stored(path, "input")), list(expected.values()))
 
 
-@pytest.mark.parametrize("opset", [1, 2])
+@pytest.mark.parametrize("opset", [1, 2, 3])
 def test_every_released_operator_is_among_them(opset):
     paths = [path for path in PATHS if path.parent.name == f"opset{opset}"]
     nodes = [node for path in paths for node in onnx.load(path).graph.node]
     schemas = onnx.defs.get_all_schemas_with_history()
     new = {s.name for s in schemas if (s.domain, s.since_version) == (onnx_bev.DOMAIN, opset)}
     assert new and {node.op_type for node in nodes if node.domain == onnx_bev.DOMAIN} >= new
+
+
+def test_the_command_runs_a_released_detector_and_names_its_classes(tmp_path, capsys):
+    path = Path(__file__).parent / "detector/0789614.onnx"
+    sweep, result = tmp_path / "sweep.bin", tmp_path / "boxes.json"
+    stored(path, "input")["points"].tofile(sweep)
+    assert main(["run", str(path), str(sweep), "-o", str(result)]) == 0
+
+    printed, found = capsys.readouterr(), json.loads(result.read_text())
+    assert "Car 0, Pedestrian 5, Cyclist 0" in printed.out and not printed.err
+    assert [box["class"] for box in found] == ["Pedestrian"] * 5
+    assert_same([np.float32([box["box"] for box in found])], [stored(path, "output")["boxes"]])
