@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from models import exporting
 from models.exporting import conv
 from onnx_bev import streets
-from onnx_bev._cli.demo import scenes
+from onnx_bev._demo import scenes
 from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.torch import bev_pool_v3
 

@@ -1,10 +1,10 @@
-"""Write the demo's untrained models here. Their source is onnx_bev/_cli/demo/models.py."""
+"""Write the demo's untrained models here. Their source is onnx_bev/_demo/models.py."""
 
 from pathlib import Path
 
 import onnx
 
-from onnx_bev._cli.demo.models import build
+from onnx_bev._demo.models import build
 
 if __name__ == "__main__":
     for name, model in build().items():

@@ -64,7 +64,7 @@ def run(**arguments: Any) -> None:
 
 def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
     """Rewrite other exporters' nodes as ours."""
-    from onnx_bev._cli.models import fix_from_files, save
+    from onnx_bev._model_files.saving import fix_from_files, save
     from onnx_bev._passes.convert import convert_in_place
     from onnx_bev._passes.files.loading import load
 
@@ -75,7 +75,7 @@ def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
 
 def lower(model: Path, out: Path, keep_nodes: bool) -> None:
     """Rewrite a model in standard ONNX operators."""
-    from onnx_bev._cli.models import save
+    from onnx_bev._model_files.saving import save
     from onnx_bev._passes.files.loading import load
     from onnx_bev._passes.lower import lower_in_place
 
@@ -101,7 +101,7 @@ def ops(name: str | None) -> None:
 def demo(scene: Path | None, output: Path) -> None:
     """Check and run a trained detector and three small models, and draw their results."""
     from onnx_bev import streets
-    from onnx_bev._cli.demo import picture, pipeline, scenes
+    from onnx_bev._demo import picture, pipeline, scenes
     from onnx_bev._files import staged
 
     frame = scenes.read(scene) if scene else streets.generate(_DEMO_STREET)

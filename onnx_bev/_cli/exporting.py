@@ -10,10 +10,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from onnx_bev._cli import sweeps
-from onnx_bev._cli.printing import one_line, say
+from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
+from onnx_bev._text import one_line
+from onnx_bev.frames._readers import sweeps
 from onnx_bev.torch._detectors.exporting import Report, column_ranges, count_steps, export_detector
 from onnx_bev.torch._detectors.loading import load_detector
 

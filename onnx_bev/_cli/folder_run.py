@@ -9,13 +9,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from onnx_bev._cli.feeding import Feed, Item
-from onnx_bev._cli.picturing import write_picture
-from onnx_bev._cli.printing import one_line, say
+from onnx_bev._cli.printing import say
 from onnx_bev._cli.runner import Runner
-from onnx_bev._cli.sweeps import sweeps_in
 from onnx_bev._errors import Error
+from onnx_bev._model_files.feeding import Feed, Item
 from onnx_bev._opdef import Array
+from onnx_bev._text import one_line
+from onnx_bev.frames._readers.sweeps import sweeps_in
+from onnx_bev.frames._writers.picture import write_picture
 
 
 def run_folder(runner: Runner, feed: Feed, folder: Item) -> None:

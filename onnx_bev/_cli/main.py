@@ -11,9 +11,9 @@ from pathlib import Path
 
 from onnx_bev import __version__
 from onnx_bev._cli import commands, plugins
-from onnx_bev._cli.fields import Term, parse_fields
 from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
+from onnx_bev.frames._points.fields import Term, parse_fields
 
 
 def _count(text: str) -> int:

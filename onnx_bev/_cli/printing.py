@@ -7,15 +7,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-
-def one_line(text: str) -> str:
-    """`text` with its control characters made visible, so that they cannot drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def escaped(text: str, encoding: str) -> str:
-    """`text` with an escape for each character that the encoding lacks."""
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+from onnx_bev._text import escaped, one_line
 
 
 def say(text: str, file: TextIO | None = None) -> None:

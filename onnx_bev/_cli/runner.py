@@ -12,20 +12,20 @@ from typing import Any
 
 import onnxruntime
 
+from onnx_bev._array_files import write_npz
 from onnx_bev._cli import profiling
-from onnx_bev._cli.arrays import write_npz
-from onnx_bev._cli.detections import find_detections, float_rows
-from onnx_bev._cli.expecting import read_expected
-from onnx_bev._cli.fields import Term
-from onnx_bev._cli.json_output import write_json
 from onnx_bev._cli.printing import say
-from onnx_bev._cli.ranges import range_warnings
 from onnx_bev._comparing import Tolerance, compare
 from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error, ModelError
+from onnx_bev._model_files.expecting import read_expected
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
 from onnx_bev._runtime.session import InferenceSession
+from onnx_bev.frames._outputs import find_detections, float_rows
+from onnx_bev.frames._points.fields import Term
+from onnx_bev.frames._points.ranges import range_warnings
+from onnx_bev.frames._writers.json_output import write_json
 
 _MOST_THREADS = 256
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from onnx_bev._cli.feeding import Feed, Item, session_inputs
 from onnx_bev._cli.folder_run import run_folder
-from onnx_bev._cli.picturing import write_picture
-from onnx_bev._cli.printing import one_line, say
+from onnx_bev._cli.printing import say
 from onnx_bev._cli.runner import Request, Runner
 from onnx_bev._errors import Error
+from onnx_bev._model_files.feeding import Feed, Item, session_inputs
+from onnx_bev._text import one_line
+from onnx_bev.frames._writers.picture import write_picture
 
 
 def run(request: Request) -> None:

@@ -6,7 +6,7 @@ import json
 import numpy as np
 
 from onnx_bev import functional, geometry, streets
-from onnx_bev._cli.bins import read_bin
+from onnx_bev.frames._readers.bins import read_bin
 from tests.support import SHARED
 
 REAL = (SHARED / "data").is_dir()

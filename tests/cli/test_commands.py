@@ -10,8 +10,8 @@ from PIL import Image
 
 import onnx_bev
 from onnx_bev import streets
-from onnx_bev._cli.demo import models, pipeline, scenes
 from onnx_bev._cli.main import main
+from onnx_bev._demo import models, pipeline, scenes
 from tests.passes import test_fixing
 from tests.support import (
     OPS,

@@ -6,9 +6,9 @@ import pytest
 
 import onnx_bev
 from onnx_bev import streets
-from onnx_bev._cli.bins import read_bin
-from onnx_bev._cli.demo import models, scenes
 from onnx_bev._cli.main import main
+from onnx_bev._demo import models, scenes
+from onnx_bev.frames._readers.bins import read_bin
 from tests.support import ROOT, SHARED, assert_same, needs_shared, stock
 
 torch = pytest.importorskip("torch")

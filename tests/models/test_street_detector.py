@@ -10,7 +10,7 @@ import pytest
 
 import onnx_bev
 from onnx_bev import streets
-from onnx_bev._cli.demo import detector as in_the_demo
+from onnx_bev._demo import detector as in_the_demo
 from tests.support import assert_same, stock
 
 torch = pytest.importorskip("torch")

@@ -99,7 +99,7 @@ def test_interrupted_runs_keep_no_inputs():
 def test_the_demo_scales_only_the_rows_that_it_keeps():
     child("""
         from PIL import Image
-        from onnx_bev._cli.demo.scenes import network_images
+        from onnx_bev._demo.scenes import network_images
         from onnx_bev.streets import Scene
         images = [Image.new("RGB", size, "white") for size in ((1, 3000), (3000, 1))]
         (thin, flat), _, tops = network_images(Scene(images, *[None] * 5), 256, 704)

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from onnx_bev._cli.demo.models import CELLS, RADIUS, REACH
-from onnx_bev._cli.top_view import INK, TopView, colour
+from onnx_bev._demo.models import CELLS, RADIUS, REACH
 from onnx_bev._opdef import Array
+from onnx_bev.frames._writers.top_view import INK, TopView, colour
 from onnx_bev.streets import CLASSES, Scene
 
 _SIDE, _GAP, _TITLE, _STRIP = 2 * CELLS, 8, 30, 62

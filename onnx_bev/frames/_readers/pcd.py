@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx_bev._cli import lzf
-from onnx_bev._cli.pcd_header import Field, Header, read_header
 from onnx_bev._opdef import Array
+from onnx_bev.frames._readers import lzf
+from onnx_bev.frames._readers.pcd_header import Field, Header, read_header
 
 _Blocks = list[tuple[Field, Array]]
 """Each field with its `[points, values]`."""

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from onnx_bev._cli import arrays, sweeps
-from onnx_bev._cli.fields import Term
+from onnx_bev import _array_files as arrays
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.casting import cast_safely
 from onnx_bev._opdef.shapes import Shape, known, may_match, show
 from onnx_bev._opdef.tensors import dtype_name
+from onnx_bev.frames._points.fields import Term
+from onnx_bev.frames._readers import sweeps
 
 FORMATS = (
     "an .npy or .npz file, a .bin or .pcd sweep, a folder of sweeps, or an ONNX test-data folder"

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_bev._cli.printing import one_line
 from onnx_bev._opdef import Array
+from onnx_bev._text import one_line
 
 BOX_COLUMNS = 7
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from onnx_bev._cli.demo import detector, models
-from onnx_bev._cli.demo.scenes import network_cameras
+from onnx_bev._demo import detector, models
+from onnx_bev._demo.scenes import network_cameras
 from onnx_bev._opdef import Array
 from onnx_bev._passes.check import check_model
 from onnx_bev._runtime.session import InferenceSession

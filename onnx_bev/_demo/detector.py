@@ -8,7 +8,7 @@ from importlib import resources
 import numpy as np
 import onnx
 
-from onnx_bev._cli.demo.scenes import network_cameras
+from onnx_bev._demo.scenes import network_cameras
 from onnx_bev._opdef import Array
 from onnx_bev.geometry import Grid
 from onnx_bev.streets import Scene, score

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx
 
-from onnx_bev._cli.feeding import Feed, Item, ModelInput
 from onnx_bev._files import real_path, staged
+from onnx_bev._model_files.feeding import Feed, Item, ModelInput
 from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.fixing import fix_in_place
 from onnx_bev._passes.graph.values import dtype_of, shape_of

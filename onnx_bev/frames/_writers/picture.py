@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_bev._cli.detections import BOX_COLUMNS, Detections, float_rows
-from onnx_bev._cli.printing import escaped, one_line
-from onnx_bev._cli.top_view import INK, Colour, TopView, colour
 from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev._text import escaped, one_line
+from onnx_bev.frames._outputs import BOX_COLUMNS, Detections, float_rows
+from onnx_bev.frames._writers.top_view import INK, Colour, TopView, colour
 
 _SIDE = 1024
 _LEAST_REACH = 1.0

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from onnx_bev._cli.bins import read_bin
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
+from onnx_bev.frames._readers.bins import read_bin
 from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.streets import CLASSES, Scene
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx_bev._cli.detections import Detections, find_detections
 from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev.frames._outputs import Detections, find_detections
 
 
 def write_json(path: Path, results: Mapping[str, Any], classes: Mapping[int, str]) -> None:

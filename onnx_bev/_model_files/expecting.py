@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_bev._cli import arrays
+from onnx_bev import _array_files as arrays
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from onnx_bev import InputError
-from onnx_bev._cli.fields import parse_fields
-from onnx_bev._cli.sweeps import read_sweep, sweeps_in
+from onnx_bev.frames._points.fields import parse_fields
+from onnx_bev.frames._readers.sweeps import read_sweep, sweeps_in
 from tests.support import python
 
 POINTS = np.float32([[1, 2, 3, 0.5], [4, 5, -6, 0.25]])
@@ -180,7 +180,7 @@ def test_headers_that_promise_too_much_and_damaged_streams():
     python(
         """
         import pathlib, tracemalloc, pytest, onnx_bev
-        from onnx_bev._cli import lzf, sweeps
+        from onnx_bev.frames._readers import lzf, sweeps
         tracemalloc.start()
         for path in pathlib.Path().iterdir():
             with pytest.raises(onnx_bev.InputError, match=path.name):

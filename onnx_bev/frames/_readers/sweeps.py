@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx_bev._cli.arrays import read_numpy, reading
-from onnx_bev._cli.bins import read_bin
-from onnx_bev._cli.fields import USUAL_NAMES, Term, choose_terms, evaluate, spelt_as_in
-from onnx_bev._cli.pcd import read_pcd
+from onnx_bev._array_files import read_numpy, reading
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
+from onnx_bev.frames._points.fields import USUAL_NAMES, Term, choose_terms, evaluate, spelt_as_in
+from onnx_bev.frames._readers.bins import read_bin
+from onnx_bev.frames._readers.pcd import read_pcd
 
 SUFFIXES = (".bin", ".pcd")
 """Those that only a sweep has. An `.npy` file may hold any input."""

@@ -1,0 +1,1 @@
+"""The files around any model: those that give its inputs, its stored outputs, and its own."""

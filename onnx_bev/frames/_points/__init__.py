@@ -1,0 +1,1 @@
+"""Turning a sweep, as it is stored, into the points that a model takes, and checking them."""

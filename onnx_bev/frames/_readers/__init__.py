@@ -1,0 +1,1 @@
+"""Reading sweeps and frames from files, without knowing the model that will take them."""
