@@ -23,6 +23,7 @@ _WRAPPERS = ("module.", "_orig_mod.", "model.")
 _COUNTERS = ("global_step", "num_batches_tracked")
 _PICKLES_IN_THE_OLD_FORMAT = 4
 _MOST_LISTED = 5
+_BYTES_AT_A_TIME = 2**20
 _BYTES_SHOWN = 32
 """Enough to tell a web page, or a Git LFS pointer, that was saved in a checkpoint's place."""
 
@@ -44,6 +45,22 @@ class _InertDict:
         return OrderedDict()
 
 
+class Weights(dict[str, Tensor]):
+    """A checkpoint's tensors, by the names that the bare network has for them."""
+
+    meta: Mapping[str, Any]
+    """What the checkpoint holds under that key, such as its classes."""
+
+
+def _verify_checksums(path: Path) -> None:
+    """PyTorch writes one for each tensor, or else 0, and never looks at them again."""
+    with zipfile.ZipFile(path) as archive:
+        for member in (member for member in archive.infolist() if member.CRC):
+            with archive.open(member) as stream:
+                while stream.read(_BYTES_AT_A_TIME):  # the last read raises if it does not fit
+                    pass
+
+
 def _names_in(path: Path) -> set[str]:
     if zipfile.is_zipfile(path):
         return set(torch.serialization.get_unsafe_globals_in_checkpoint(path))
@@ -56,6 +73,8 @@ def _names_in(path: Path) -> set[str]:
 def _read(path: Path) -> Any:
     """The reader tries its own safe names first, so tensors are still built as tensors."""
     try:
+        if zipfile.is_zipfile(path):
+            _verify_checksums(path)
         stand_ins = [
             (_InertDict if "dict" in name.lower() else _Inert, name) for name in _names_in(path)
         ]
@@ -63,6 +82,8 @@ def _read(path: Path) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is damaged: {error}. Download or copy it again") from None
     except Exception as error:  # a damaged pickle can fail in any way
         # PyTorch's message starts with the advice to turn `weights_only` off.
         cause = str(error.__context__ or error).partition("\n")[0][:200]
@@ -74,10 +95,10 @@ def _read(path: Path) -> Any:
         ) from None
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """A checkpoint's weights, by the names that the bare network has for them."""
-    content = _read(path)
+def read_weights(path: Path) -> Weights:
+    content, meta = _read(path), None
     if isinstance(content, Mapping):
+        meta = content.get("meta")
         content = next((content[key] for key in _KEYS_OF_THE_WEIGHTS if key in content), content)
     items = content.items() if isinstance(content, Mapping) else ()
     weights = {str(name): value for name, value in items if isinstance(value, Tensor)}
@@ -88,7 +109,9 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         (item for item in _WRAPPERS if all(name.startswith(item) for name in weights)), None
     ):
         weights = {name.removeprefix(prefix): value for name, value in weights.items()}
-    return weights
+    found = Weights(weights)
+    found.meta = meta if isinstance(meta, Mapping) else {}
+    return found
 
 
 def _some(items: list[str]) -> str:
@@ -96,8 +119,19 @@ def _some(items: list[str]) -> str:
     return ", ".join(items[:_MOST_LISTED]) + more
 
 
+def _is_trained(name: str, weights: Mapping[str, Tensor]) -> bool:
+    """False for counters and indices, for a loss's constants, and for what a FLOP counter adds."""
+    is_bookkeeping = name.endswith((*_COUNTERS, "total_ops", "total_params"))
+    is_of_a_loss = any("loss" in part for part in name.split(".")[:-1])
+    return weights[name].is_floating_point() and not is_bookkeeping and not is_of_a_loss
+
+
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> list[str]:
-    """Copy every weight in, which upstream's loaders do not ensure. Returns notes for the user."""
+    """Copy every weight in, which upstream's loaders do not ensure. Returns notes for the user.
+
+    A weight that is left over inside one of the network's parts is an error, since that part is
+    then not the one that was trained. A whole part may be left over, such as a head for training.
+    """
     sparse_layers = {
         f"{name}.weight": module
         for name, module in network.named_modules()
@@ -114,12 +148,19 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
         if name in weights and weights[name].shape != value.shape
     ]
     problems = [f"it lacks {_some(missing)}"] * bool(missing) + [_some(misshapen)] * bool(misshapen)
+    left_over = [name for name in weights if name not in everything and _is_trained(name, weights)]
+    parts = dict(network.named_children())
+    if inside := [repr(name) for name in left_over if name.partition(".")[0] in parts]:
+        problems.append(f"the network has no place for {_some(inside)}")
     if len(missing) == len(wanted):
         problems.append(f"its own names are like {next(iter(weights))!r}")
     if problems:
-        raise InputError(f"{path} does not fit the config's network: {'; '.join(problems)}")
+        raise InputError(
+            f"{path} does not fit the config's network: {'; '.join(problems)}. "
+            "Use the config that it was trained with"
+        )
     for name, value in wanted.items():
         value.copy_(weights[name])
-    unused = sorted({repr(name.partition(".")[0]) for name in weights if name not in everything})
-    note = f"some weights of {_some(unused)} are left over: is this the checkpoint's own config?"
-    return [note] if unused else []
+    absent = sorted({repr(name.partition(".")[0]) for name in left_over})
+    note = f"the config has no {_some(absent)}, so the checkpoint's weights for that are not used"
+    return [note] if absent else []

@@ -6,12 +6,15 @@ import abc
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
+from onnx_bev._detector_info import PointFormat
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._detectors.replacing import Piece, replaced
@@ -45,11 +48,21 @@ class Detector(nn.Module, abc.ABC):
     network: nn.Module
     classes: dict[int, str]
     """The name for each label."""
-    columns: list[str]
-    """The names of the points' columns."""
-    grid_range: Sequence[float] | None
+    point_format: PointFormat
     notes: list[str]
     """Where it departs from upstream, and what the user must do beforehand."""
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the points' columns."""
+        return list(self.point_format.columns)
+
+    @property
+    def grid_range(self) -> Sequence[float] | None:
+        return self.point_format.grid_range
+
+    def learn_from_checkpoint(self, meta: Mapping[str, Any], path: Path) -> None:
+        """Take or check what a checkpoint says beside its weights, if the project saves any."""
 
     @abc.abstractmethod
     def _by_upstream(self, points: Tensor) -> Detections:
@@ -86,9 +99,9 @@ class Detector(nn.Module, abc.ABC):
         """Upstream fails on a frame with no point in range, so such a one gets a made-up point.
 
         Returns:
-            The points that have a position, and 1 if none was made up, or else 0.
+            The points whose values are all finite, and 1 if none was made up, or else 0.
         """
-        points = points[(points[:, :3].abs() < torch.inf).all(1)]
+        points = points[(points.abs() < torch.inf).all(1)]
         made_up, in_range = torch.zeros(1, len(self.columns)), points
         if self.grid_range is not None:
             middle = torch.tensor(self.grid_range, dtype=torch.float32).reshape(2, 3).sum(0) / 2

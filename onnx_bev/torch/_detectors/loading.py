@@ -75,5 +75,7 @@ def load_detector(config: str | os.PathLike[str], checkpoint: str | os.PathLike[
     """
     config, checkpoint = Path(config).expanduser(), Path(checkpoint).expanduser()
     detector = build_detector(config)
-    detector.notes += load_weights(detector.network, read_weights(checkpoint), checkpoint)
+    weights = read_weights(checkpoint)
+    detector.notes += load_weights(detector.network, weights, checkpoint)
+    detector.learn_from_checkpoint(weights.meta, checkpoint)
     return detector

@@ -11,12 +11,14 @@ from unittest import mock
 
 from torch import Tensor, nn
 
+from onnx_bev._detector_info import PointFormat
 from onnx_bev._errors import InputError
-from onnx_bev.torch._detectors import mmdetection3d_pieces
+from onnx_bev.torch._detectors import mmdetection3d_meta, mmdetection3d_pieces
 from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.detector import Detections, Detector
 from onnx_bev.torch._detectors.mmdetection3d_pipeline import (
     Pipeline,
+    data_set_of,
     refuse_augmentation,
     type_name,
 )
@@ -24,6 +26,12 @@ from onnx_bev.torch._detectors.mmdetection3d_pipeline import (
 _REFUSED_PARTS = {
     "img_backbone": "it needs cameras",
     "decode_head": "it labels points, and finds no boxes",
+}
+_DATA_SETS = {
+    "KittiDataset": "KITTI",
+    "LyftDataset": "Lyft",
+    "NuScenesDataset": "nuScenes",
+    "WaymoDataset": "Waymo",
 }
 _RANDOM_OPTIONS = {"sample_mode": "random", "uniform_sample": True}
 
@@ -84,18 +92,14 @@ def _refuse_random_layers(network: nn.Module) -> None:
                 raise refuse(f"{option}={value!r} in {name}", "its boxes differ from run to run")
 
 
-def _test_data(config: Any) -> Any:
-    data = config.test_dataloader.dataset
-    while "dataset" in data:  # a wrapper, such as RepeatDataset
-        data = data.dataset
-    return data
-
-
-def _class_names(config: Any, data: Mapping[str, Any]) -> Iterable[str]:
-    from mmdet3d.registry import DATASETS
-
-    named = (data.get("metainfo") or {}).get("classes") or config.get("class_names")
-    return named or DATASETS.get(type_name(data)).METAINFO["classes"]
+def _point_format(pipeline: Pipeline, data_set: str | None, voxel_layer: Any) -> PointFormat:
+    return PointFormat(
+        pipeline.columns,
+        _common_range(pipeline.range, getattr(voxel_layer, "point_cloud_range", None)),
+        data_set,
+        unused_columns=[name for name in pipeline.columns if name not in pipeline.used_columns],
+        age_column=pipeline.age_column,
+    )
 
 
 class MmDetector(Detector):
@@ -114,19 +118,23 @@ class MmDetector(Detector):
 
         config = _read_config(path)
         _refuse_unsupported(config)
-        data = _test_data(config)
-        self._pipeline = Pipeline(data.pipeline)
+        self._config, data = config, data_set_of(config.test_dataloader)
+        data_set = _DATA_SETS.get(type_name(data))
+        self._pipeline = Pipeline(data.pipeline, data_set)
         self._box_type, self._box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
         config.model.train_cfg = None  # its assigners would ask for operators that only train
         self.network = MODELS.build(config.model)
         _refuse_random_layers(self.network.eval())  # in training, a head reads train_cfg
 
-        self.classes = dict(enumerate(_class_names(config, data)))
-        self.columns, self.notes = self._pipeline.columns, self._pipeline.notes
         voxel_layer = getattr(self.network.data_preprocessor, "voxel_layer", None)
-        self.grid_range = _common_range(
-            self._pipeline.range, getattr(voxel_layer, "point_cloud_range", None)
-        )
+        self._pipeline.thin_for(voxel_layer)
+        self.point_format = _point_format(self._pipeline, data_set, voxel_layer)
+        self.notes = self._pipeline.notes
+
+    def learn_from_checkpoint(self, meta: Mapping[str, Any], path: Path) -> None:
+        mmdetection3d_meta.refuse_old_boxes(meta, path, self._config)
+        names = mmdetection3d_meta.class_names(meta, path, self._config, self.network)
+        self.classes = dict(enumerate(names))
 
     def _by_upstream(self, points: Tensor) -> Detections:
         return self._detect(self._pipeline.by_upstream, points)

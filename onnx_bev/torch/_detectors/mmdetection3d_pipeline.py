@@ -23,17 +23,26 @@ _LEAVE_POINTS_ALONE = (
 )
 _NOTES = {
     "GlobalAlignment": "GlobalAlignment needs each scene's matrix: align the points beforehand",
-    "LoadPointsFromMultiSweeps": "join any earlier sweeps beforehand, with their age in seconds "
-    "in the fifth column, which is 0 for the newest; the file repeats no sweep",
-    "PointShuffle": "upstream shuffles the points; the file keeps their order",
 }
 _FLOOR_PERCENTILE = 0.99
+_AGE = 4
+"""The column in which LoadPointsFromMultiSweeps keeps a point's age."""
+_CLOSE = 1.0
+"""Its `remove_close` drops the points within this many metres along both x and y."""
 
 
 def type_name(settings: _Settings) -> str:
     """A config names a class by a string, such as "mmdet.FPN", or in its newer form by itself."""
     kind = settings["type"]
     return kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
+
+
+def data_set_of(dataloader: Any) -> Any:
+    """The settings of a dataloader's data set, inside any wrappers such as RepeatDataset."""
+    data = dataloader.dataset
+    while "dataset" in data:
+        data = data.dataset
+    return data
 
 
 def refuse_augmentation(steps: Sequence[_Settings]) -> None:
@@ -54,8 +63,12 @@ def _flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:
             yield from _flattened(inner)
 
 
+def _listed(use_dim: int | Sequence[int]) -> list[int]:
+    return list(range(use_dim) if isinstance(use_dim, int) else use_dim)
+
+
 def _pick(use_dim: int | Sequence[int], points: Tensor) -> Tensor:
-    return points[:, list(range(use_dim) if isinstance(use_dim, int) else use_dim)]
+    return points[:, _listed(use_dim)]
 
 
 def _percentile(values: Tensor, percent: float) -> Tensor:
@@ -83,6 +96,26 @@ def _load_by_upstream(loader: Any, points: Tensor) -> Tensor:
     return loader({"lidar_points": {"lidar_path": ""}})["points"].tensor
 
 
+def _join(joiner: Any, points: Tensor) -> Tensor:
+    """With `pad_empty_sweeps`, a lone sweep stands in for the earlier ones too."""
+    if joiner.pad_empty_sweeps:
+        is_lone = ((points[:, _AGE] != 0).sum() == 0).long()
+        repeated = points[: points.shape[0] * is_lone]
+        if joiner.remove_close:
+            repeated = repeated[(repeated[:, 0].abs() >= _CLOSE) | (repeated[:, 1].abs() >= _CLOSE)]
+        points = torch.cat([points, *[repeated] * joiner.sweeps_num])
+    return _pick(joiner.use_dim, points)
+
+
+def _join_by_upstream(joiner: Any, points: Tensor) -> Tensor:
+    from mmdet3d.structures import LiDARPoints
+
+    if points[:, _AGE].any():  # joined already, and upstream would set every age to 0
+        return _pick(joiner.use_dim, points)
+    frame = {"points": LiDARPoints(points, points.shape[1]), "timestamp": 0}
+    return joiner(frame)["points"].tensor
+
+
 def _in_range(range_filter: Any, points: Tensor) -> Tensor:
     return sampling.strictly_inside(points, range_filter.pcd_range.tolist())
 
@@ -100,12 +133,16 @@ def _moves_nothing(step: Any) -> bool:
 
 
 class Pipeline:
-    def __init__(self, steps: Sequence[_Settings]) -> None:
+    def __init__(self, steps: Sequence[_Settings], data_set: str | None) -> None:
         self.by_upstream: list[_Step] = []
         self.traceable: list[_Step] = []
         self.notes: list[str] = []
         self.columns: list[str] = []
+        self.used_columns: list[str] = []
+        self.age_column: str | None = None
         self.range: list[float] | None = None
+        self.shuffles = False
+        self._data_set = data_set
         for settings in _flattened(steps):
             self._add(type_name(settings), settings)
         if not self.columns:
@@ -119,21 +156,38 @@ class Pipeline:
         if name in _LOADING:
             loader = TRANSFORMS.build({**settings, "type": "LoadPointsFromFile"})
             self._add_pair(_load_by_upstream, _load, loader)
-            self.columns = _column_names(loader)
+            self.columns = _column_names(loader, self._data_set)
+            self.used_columns = [self.columns[place] for place in _listed(loader.use_dim)]
         elif name == "LoadPointsFromMultiSweeps":
-            self._add_pair(_pick, _pick, TRANSFORMS.build(settings).use_dim)
-            self.columns[4] = "time"
+            self._add_joining(TRANSFORMS.build(settings))
+        elif name == "PointShuffle":
+            self.shuffles = True
         elif name == "PointsRangeFilter":
             self._add_pair(_in_range_by_upstream, _in_range, TRANSFORMS.build(settings))
             self.range = [float(end) for end in settings["point_cloud_range"]]
         elif name in ("PointSample", "IndoorPointSample"):
             self._add_pair(_sample, _sample, settings)
             self.notes.append(sampling.note(settings["num_points"]))
+            self.shuffles = True
         elif name == "GlobalRotScaleTrans":
             if not _moves_nothing(TRANSFORMS.build(settings)):
                 raise refuse("a GlobalRotScaleTrans that moves the points at test time")
         elif name not in (*_NOTES, *_LEAVE_POINTS_ALONE):
             raise refuse(f"the step {name!r}")
+
+    def _add_joining(self, joiner: Any) -> None:
+        if len(self.used_columns) <= _AGE:
+            raise refuse("LoadPointsFromMultiSweeps after a loader with fewer than five columns")
+        self._add_pair(_join_by_upstream, _join, joiner)
+        self.age_column = "time"
+        self.columns[self.columns.index(self.used_columns[_AGE])] = self.age_column
+        self.used_columns[_AGE] = self.age_column
+        self.used_columns = [self.used_columns[place] for place in joiner.use_dim]
+
+    def thin_for(self, voxel_layer: Any) -> None:
+        """Stand in for the pipeline's shuffling, where the voxel layer can run out of voxels."""
+        if self.shuffles and voxel_layer is not None and voxel_layer.max_num_points != -1:
+            self._add_pair(_thin, _thin, voxel_layer)
 
     def _add_pair(
         self, by_upstream: Callable[..., Tensor], traceable: Callable[..., Tensor], step: Any
@@ -146,10 +200,16 @@ def _sample(settings: _Settings, points: Tensor) -> Tensor:
     return sampling.sample_evenly(points, settings["num_points"], settings.get("sample_range"))
 
 
-def _column_names(loader: Any) -> list[str]:
+def _thin(voxel_layer: Any, points: Tensor) -> Tensor:
+    _, most = voxel_layer.max_voxels  # in training, and in a test
+    size, bounds = voxel_layer.voxel_size, voxel_layer.point_cloud_range
+    return points if most == -1 else sampling.thinned_if_too_dense(points, size, bounds, most)
+
+
+def _column_names(loader: Any, data_set: str | None) -> list[str]:
     """A config only counts its columns. These are what its data sets keep in them."""
     usual = ["red", "green", "blue"] if loader.coord_type == "DEPTH" else ["intensity"]
-    names = ["x", "y", "z", *usual]
+    names = ["x", "y", "z", *usual, *["elongation"] * (data_set == "Waymo")]
     return [*names, *(f"column{number}" for number in range(len(names), loader.load_dim))][
         : loader.load_dim
     ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import importlib
 import os
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._detectors import openpcdet_pieces, sampling
+from onnx_bev.torch._detectors import openpcdet_data_sets, openpcdet_pieces, sampling
 from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.detector import Detections, Detector
 from onnx_bev.torch._points import voxelization
@@ -24,18 +23,22 @@ from onnx_bev.torch._points import voxelization
 _BASE = "_BASE_CONFIG_"
 _FAR = 40.0
 """`sample_points` keeps all the points from this distance on."""
-_NO_WORK = ("shuffle_points", "transform_points_to_voxels_placeholder")
-_STEPS = ("mask_points_and_boxes_outside_range", "sample_points", "transform_points_to_voxels")
+_RANDOM_STEPS = ("sample_points", "shuffle_points")
+_OTHER_STEPS = (
+    "mask_points_and_boxes_outside_range",
+    "transform_points_to_voxels",
+    "transform_points_to_voxels_placeholder",
+)
 _CAMERAS, _FRAMES = "it needs cameras", "it needs several frames"
 _REFUSED_OPTIONS = {
     "CAMERA_CONFIG": _CAMERAS,
     "IMAGE_BACKBONE": _CAMERAS,
     "USE_IMG": _CAMERAS,
     "DOUBLE_FLIP": "it flips the frame at test time",
+    "ONEHOT_TIMESTAMP": "a point's age must be one column",
     "filter_sweeps": "join only the sweeps that you want",
 }
 _REFUSED_MODULES = {"ImageVFE": _CAMERAS, "MPPNet": _FRAMES, "MPPNetE2E": _FRAMES}
-_READS_POINTS_AS_THEY_ARE = ("CustomDataset", "KittiDataset", "ONCEDataset")
 
 
 def _import_project(config: Path) -> Path:
@@ -62,16 +65,29 @@ def _sections(settings: Any) -> Iterator[dict[str, Any]]:
             yield from _sections(part)
 
 
+def _base_config(name: str, config: Path, root: Path) -> Path:
+    """Upstream opens it from the current folder. Failing that, try where training may have started.
+
+    The folders above the config come before the checkout, since a user's edited copy of `cfgs/`
+    has the same names as the stock one.
+    """
+    for folder in (Path(), *config.absolute().parents, root / "tools", root):
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(
+        f"{config} has the {_BASE} {name!r}, which is not in the current folder, above the "
+        f"config or in {root}; start in the folder that training was started in"
+    )
+
+
 def _read_config(path: Path, root: Path) -> Any:
     import yaml
     from easydict import EasyDict
     from pcdet.config import merge_new_config
 
     settings = yaml.safe_load(path.read_bytes())
-    # Upstream opens a base config from wherever its scripts are meant to be started.
     for section in (section for section in _sections(settings) if _BASE in section):
-        places = [folder / section[_BASE] for folder in (root / "tools", root, path.parent, Path())]
-        section[_BASE] = str(next((place for place in places if place.is_file()), section[_BASE]))
+        section[_BASE] = str(_base_config(section[_BASE], path, root))
     if not isinstance(settings, dict):
         raise InputError(f"{path} is not a config of OpenPCDet")
     config = EasyDict()
@@ -89,24 +105,22 @@ def _refuse_what_we_lack(config: Any) -> None:
             if section.get(option):
                 raise refuse(option, why)
     for step in config.DATA_CONFIG.DATA_PROCESSOR:
-        if step.NAME not in (*_STEPS, *_NO_WORK):
+        if step.NAME not in (*_RANDOM_STEPS, *_OTHER_STEPS):
             raise refuse(f"the step {step.NAME!r}")
     encoding = config.DATA_CONFIG.POINT_FEATURE_ENCODING.encoding_type
     if encoding != "absolute_coordinates_encoding":
         raise refuse(f"the encoding {encoding!r}")
 
 
-def _notes(data: Any) -> Iterator[str]:
+def _notes(data: Any, loader_runs: bool) -> Iterator[str]:
     if data.get("FOV_POINTS_ONLY"):
         yield "FOV_POINTS_ONLY needs each frame's calibration: crop to the camera's view beforehand"
-    if data.get("DATASET") not in _READS_POINTS_AS_THEY_ARE:
+    if not loader_runs:
         yield (
-            f"the file takes points as {data.get('DATASET')} gives them: what that class does to "
-            "a sweep, such as joining earlier ones or scaling intensity, comes beforehand"
+            f"{data.get('DATASET')} cannot read a sweep without its data set. If it changes the "
+            "points as it reads them, such as by scaling intensity, do that beforehand"
         )
     for step in data.DATA_PROCESSOR:
-        if step.NAME == "shuffle_points" and step.SHUFFLE_ENABLED["test"]:
-            yield "upstream shuffles the points; the file keeps their order"
         if step.NAME == "sample_points" and step.NUM_POINTS["test"] != -1:
             yield sampling.note(step.NUM_POINTS["test"])
 
@@ -116,22 +130,39 @@ def _sampled(points: Tensor, step: Any) -> Tensor:
     return points if count == -1 else sampling.sample_evenly(points, count, _FAR)
 
 
-def _sample_frame(step: Any, data_dict: dict[str, Any]) -> dict[str, Any]:
-    return {**data_dict, "points": _sampled(torch.from_numpy(data_dict["points"]), step).numpy()}
+def _shuffles(step: Any) -> bool:
+    if step.NAME == "sample_points":
+        return step.NUM_POINTS["test"] != -1
+    return step.NAME == "shuffle_points" and step.SHUFFLE_ENABLED["test"]
+
+
+def _without_chance(data: Any, number: int, points: Tensor) -> Tensor:
+    """Step `number` of DATA_PROCESSOR, which is `sample_points` or `shuffle_points`."""
+    step, *later = data.DATA_PROCESSOR[number:]
+    if step.NAME == "sample_points":
+        points = _sampled(points, step)
+    voxels = next((item for item in later if item.NAME == "transform_points_to_voxels"), None)
+    if voxels is None or not _shuffles(step):
+        return points
+    most = voxels.MAX_NUMBER_OF_VOXELS["test"]
+    return sampling.thinned_if_too_dense(points, voxels.VOXEL_SIZE, data.POINT_CLOUD_RANGE, most)
+
+
+def _frame_without_chance(data: Any, number: int, data_dict: dict[str, Any]) -> dict[str, Any]:
+    points = _without_chance(data, number, torch.from_numpy(data_dict["points"]))
+    return {**data_dict, "points": points.numpy()}
 
 
 def _data_set(config: Any) -> Any:
     """Upstream's pipeline, with no files behind it and nothing left to chance."""
     from pcdet.datasets import DatasetTemplate
 
-    data = copy.deepcopy(config.DATA_CONFIG)
-    data.DATA_PROCESSOR = [step for step in data.DATA_PROCESSOR if step.NAME != "shuffle_points"]
+    data = config.DATA_CONFIG
     data_set = DatasetTemplate(data, config.CLASS_NAMES, training=False, root_path=Path())
+    queue = data_set.data_processor.data_processor_queue
     for number, step in enumerate(data.DATA_PROCESSOR):
-        if step.NAME == "sample_points":
-            data_set.data_processor.data_processor_queue[number] = functools.partial(
-                _sample_frame, step
-            )
+        if step.NAME in _RANDOM_STEPS:
+            queue[number] = functools.partial(_frame_without_chance, data, number)
     return data_set
 
 
@@ -168,13 +199,15 @@ class OpenPcDetector(Detector):
             if isinstance(layer, nn.MultiheadAttention):
                 layer.register_forward_pre_hook(_with_a_bool_mask)
         self.classes = dict(enumerate(config.CLASS_NAMES, 1))
-        self.columns = list(self._data.POINT_FEATURE_ENCODING.src_feature_list)
-        self.grid_range = [float(end) for end in self._data.POINT_CLOUD_RANGE]
-        self.notes = list(_notes(self._data))
+        self.point_format = openpcdet_data_sets.point_format(self._data)
+        self._loader = openpcdet_data_sets.upstream_loader(config)
+        self.notes = list(_notes(self._data, loader_runs=self._loader is not None))
 
     def _by_upstream(self, points: Tensor) -> Detections:
         from pcdet.models import load_data_to_gpu
 
+        load = self._loader or functools.partial(openpcdet_data_sets.load, self._data)
+        points = load(points)
         frame = self._data_set.prepare_data({"points": points.numpy(force=True), "frame_id": 0})
         batch = self._data_set.collate_batch([frame])
         load_data_to_gpu(batch)
@@ -183,19 +216,20 @@ class OpenPcDetector(Detector):
     def _traceably(self, points: Tensor) -> Detections:
         used = self._data.POINT_FEATURE_ENCODING.used_feature_list
         extras = [self.columns.index(name) for name in used if name not in ("x", "y", "z")]
-        points = points[:, [0, 1, 2, *extras]]
+        points = openpcdet_data_sets.load(self._data, points)[:, [0, 1, 2, *extras]]
         batch: dict[str, Any] = {"batch_size": 1}
-        for step in self._data.DATA_PROCESSOR:
+        for number, step in enumerate(self._data.DATA_PROCESSOR):
             if step.NAME == "mask_points_and_boxes_outside_range":
                 points = self._in_range(points)
-            elif step.NAME == "sample_points":
-                points = _sampled(points, step)
+            elif step.NAME in _RANDOM_STEPS:
+                points = _without_chance(self._data, number, points)
             elif step.NAME == "transform_points_to_voxels":
                 batch |= self._voxels(points, step)
         return self._detect({**batch, "points": _in_batch_zero(points)})
 
     def _in_range(self, points: Tensor) -> Tensor:
-        least, greatest = torch.tensor(self.grid_range).reshape(2, 3)[:, :2]
+        bounds = torch.tensor(self._data.POINT_CLOUD_RANGE, dtype=torch.float32)
+        least, greatest = bounds.reshape(2, 3)[:, :2]
         return points[((points[:, :2] >= least) & (points[:, :2] <= greatest)).all(1)]
 
     def _voxels(self, points: Tensor, step: Any) -> dict[str, Tensor]:
@@ -211,4 +245,5 @@ class OpenPcDetector(Detector):
 
     def _detect(self, batch: dict[str, Any]) -> Detections:
         (found,), _ = self.network(batch)
-        return found["pred_boxes"], found["pred_scores"], found["pred_labels"]
+        boxes = openpcdet_data_sets.shifted(self._data, found["pred_boxes"], sign=-1)
+        return boxes, found["pred_scores"], found["pred_labels"]

@@ -1,4 +1,4 @@
-"""Choosing points: by a range, or evenly where upstream picks a fixed number at random."""
+"""Choosing points: by a range, or evenly where upstream leaves the choice to chance."""
 
 from __future__ import annotations
 
@@ -6,6 +6,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from onnx_bev.torch._points import voxelization
+
+_PASSES, _PASS_STEP = 233, 144
+"""Fibonacci numbers, so that the passes made so far are always spread evenly. 233 is a prime, so
+it falls in step with no lidar's number of beams."""
 
 
 def strictly_inside(points: Tensor, bounds: Sequence[float]) -> Tensor:
@@ -31,3 +37,20 @@ def sample_evenly(points: Tensor, count: int, far: float | None = None) -> Tenso
     wanted = count - kept.shape[0]
     picked = others[torch.arange(wanted) * others.shape[0] // wanted]
     return points[torch.cat([kept, picked]).sort().values].reshape(count, -1)
+
+
+def thinned_if_too_dense(
+    points: Tensor, voxel_size: Sequence[float], bounds: Sequence[float], max_voxels: int
+) -> Tensor:
+    """The points in their own order, or in a mixed one if they fill more than `max_voxels` voxels.
+
+    Voxelising drops every new voxel after the limit. In a spinning lidar's order that is a whole
+    sector, while a config that shuffles loses voxels evenly. So the mixed order takes every 233rd
+    point in each of 233 passes, which start at points 0, 144, 55, 199 and so on.
+    """
+    _, _, counts = voxelization(points[:, :3], voxel_size, bounds, 1, max_voxels + 1)
+    is_too_dense = torch.ones_like(counts[max_voxels:], dtype=torch.int64).sum()  # 1 or 0
+    passes = 1 + (_PASSES - 1) * is_too_dense
+    starts = torch.arange(passes) * _PASS_STEP % _PASSES
+    order = (starts[:, None] + torch.arange(points.shape[0] // passes + 1) * passes).flatten()
+    return points[order[order < points.shape[0]]]

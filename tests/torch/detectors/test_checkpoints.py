@@ -90,7 +90,7 @@ def test_weights_that_do_not_fit_are_named(tmp_path):
     state = dict(network().state_dict(), extra=torch.ones(1))
     del state["3.num_batches_tracked"]
     (note,) = loaded(state, tmp_path)[1]
-    assert "weights of 'extra' are left over" in note
+    assert "the config has no 'extra'" in note
     del state["0.bias"]
     state["1.weight"] = torch.ones(7, 3, 3, 3, 6)
     message = r"lacks '0.bias'; '1.weight' is \[7, 3, 3, 3, 6\], expected \[6, 3, 3, 3, 6\]"
@@ -112,3 +112,24 @@ def test_a_file_that_is_no_checkpoint(content, tmp_path):
         (tmp_path / "weights.pth").write_bytes(content)
     with pytest.raises(onnx_bev.InputError, match=r"cannot read .*weights\.pth"):
         read_weights(tmp_path / "weights.pth")
+
+
+def test_weights_left_over_inside_a_part_are_refused(tmp_path):
+    state = network().state_dict()
+    untrained = {"0.loss_cls.code_weights": torch.ones(7), "0.index": torch.arange(3)}
+    assert loaded(state | untrained, tmp_path)[1] == []
+    with pytest.raises(onnx_bev.InputError, match=r"no place for '0\.extra\.weight'"):
+        loaded(state | {"0.extra.weight": torch.ones(1)}, tmp_path)
+
+
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_a_damaged_tensor(has_checksums, tmp_path):
+    path = tmp_path / "weights.pth"
+    with torch.utils.serialization.config.patch({"save.compute_crc32": has_checksums}):
+        torch.save({"weight": torch.ones(9000)}, path)
+    assert read_weights(path)["weight"].all()
+    data = path.read_bytes()
+    path.write_bytes(data[:9000] + bytes(400) + data[9400:])
+    if has_checksums:
+        with pytest.raises(onnx_bev.InputError, match="is damaged"):
+            read_weights(path)

@@ -102,6 +102,20 @@ def test_even_sampling(xs, far, expected, tmp_path):
     assert run(torch.tensor([[x, 0.0, 0] for x in xs]))[0][:, 0].tolist() == expected
 
 
+def test_too_many_voxels_are_thinned_evenly_and_fewer_keep_their_order(tmp_path):
+    def thinned(rows):
+        return sampling.thinned_if_too_dense(rows, [1, 1, 1], [0, 0, 0, 9000, 1, 1], 2000)
+
+    run = exported(thinned, tmp_path)
+    scan = torch.nn.functional.pad(torch.arange(4000.0)[:, None], (0, 2)) + 0.5
+    for rows in (scan[:0], scan[:2000], scan[:2000].repeat(3, 1)):
+        assert_same(run(rows), [rows])
+    (mixed,) = run(scan)
+    assert sorted(mixed[:, 0]) == scan[:, 0].tolist()
+    assert np.diff(np.sort(mixed[:2000, 0])).max() <= 4
+    assert run(scan[:2001])[0][1, 0] == 233.5
+
+
 def greedy(scores, is_too_near):
     kept = []
     for box in np.argsort(-scores):
