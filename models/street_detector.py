@@ -141,6 +141,7 @@ def ranks_for(scene: streets.Scene) -> dict[str, np.ndarray]:
         feature_size=FEATURE_SIZE,
         depths=DEPTHS,
         grid=GRID,
+        edge="floor",
     )._asdict()
 
 

@@ -45,7 +45,12 @@ def pooling(size, batch=1, by_cell=False):
     calibration = rig()
     calibration |= {key: [calibration[key]] * batch for key in ("cam2img", "cam2ego")}
     ranks = geometry.camera_ranks(
-        **calibration, input_size=(256, 704), feature_size=pixels, depths=depths, grid=grid
+        **calibration,
+        input_size=(256, 704),
+        feature_size=pixels,
+        depths=depths,
+        grid=grid,
+        edge="floor",
     )
     order = np.argsort(ranks.ranks_bev, kind="stable") if by_cell else slice(None)
     inputs = {
