@@ -6,6 +6,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from onnx_bev import _command_start  # noqa: F401  (it must come before the slow imports)
 from onnx_bev._errors import Error, InputError, ModelError
 from onnx_bev._opdef import DOMAIN
 from onnx_bev._ops.registry import newest_opset as _newest_opset

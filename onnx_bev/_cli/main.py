@@ -8,8 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from onnx_bev import __version__
+from onnx_bev import __version__, _command_start
 from onnx_bev._cli import commands, plugins
 from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error
@@ -180,21 +181,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _options(argv: Sequence[str] | None) -> dict[str, Any]:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("inputs" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         arguments.inputs += rest  # argparse drops inputs that follow an option
-    options = vars(arguments)
+    return vars(arguments)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
+        _command_start.restore_ctrl_c()
+        options = _options(argv)
         for path in options.pop("plugin", None) or ():
             plugins.load(path)
         options.pop("function")(**options)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return _command_start.INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
