@@ -211,9 +211,11 @@ class Trace:
         A size will not do, since OpenVINO works sizes out for itself.
         `after` is the result of a check that must come first.
         """
-        flags = self.Concat([True], ~holds.reshape(1), axis=0)
+        # `after` cannot go into the Reshape's shape: OpenVINO puts -1 for a computed one.
+        true = [True] if after is None else after.equals([0])
+        flags = self.Concat(true, ~holds.reshape(1), axis=0)
         positions = self.NonZero(flags)  # [[0]], or [[0, 1]] if it does not hold
-        zero = self.Reshape(positions, [1] if after is None else after + [1])  # noqa: RUF005
+        zero = self.Reshape(positions, [1])
         zero.value.producer().name = f"{zero.value.name}{REFUSAL}{message}"
         return zero.take(0)  # onnxruntime would merge a Reshape here with that one, and rename it
 

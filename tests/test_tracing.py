@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from onnx_bev._tracing import Trace
+from onnx_bev._tracing import REFUSAL, Trace, data_type
 from tests.support import run_in_openvino, stock
 
 
@@ -39,3 +39,28 @@ def test_floor_division_is_exact(runtime):
         run_in_openvino(model, feed) if runtime == "OpenVINO" else stock(model).run(None, feed)
     )
     np.testing.assert_array_equal(results, [feed["a"] // divisors, feed["a"] // 3])
+
+
+def run_traced(runtime, function, *arrays):
+    """The results of `function(g, *terms)`, for vectors of any length."""
+    g = Trace("test")
+    inputs = [ir.val(f"x{at}", data_type(array.dtype), [None]) for at, array in enumerate(arrays)]
+    outputs = [term.value for term in function(g, *map(g.term, inputs))]
+    graph = ir.Graph(inputs, outputs, nodes=g.tape.nodes, opset_imports={"": 18}, name="test")
+    model = ir.to_proto(ir.Model(graph, ir_version=8))
+    feed = {value.name: array for value, array in zip(inputs, arrays, strict=True)}
+    return run_in_openvino(model, feed) if runtime == "OpenVINO" else stock(model).run(None, feed)
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "OpenVINO"])
+@pytest.mark.parametrize(
+    ("values", "fault"), [([-1, 1], "first"), ([1, -1], "second"), ([-1, -1], "first")]
+)
+def test_checks_in_a_row_fail_the_run_in_their_order(runtime, values, fault):
+    def checked(g, x):
+        first = g.require(x.take(0) > 0, "first")
+        return [x - g.require(x.take(1) > 0, "second", after=first)]
+
+    assert run_traced(runtime, checked, np.int64([3, 4]))[0].tolist() == [3, 4]
+    with pytest.raises(Exception, match=f"{REFUSAL}{fault}"):
+        run_traced(runtime, checked, np.int64(values))
