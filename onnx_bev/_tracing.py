@@ -211,10 +211,11 @@ class Trace:
         A size will not do, since OpenVINO works sizes out for itself.
         `after` is the result of a check that must come first.
         """
-        # `after` cannot go into the Reshape's shape: OpenVINO puts -1 for a computed one.
+        fails = ~holds.reshape(1)
+        # `after` cannot go into the Reshape's shape: OpenVINO puts -1 for a computed one. It makes
+        # the Concat's newest input, which onnxruntime computes first.
         true = [True] if after is None else after.equals([0])
-        flags = self.Concat(true, ~holds.reshape(1), axis=0)
-        positions = self.NonZero(flags)  # [[0]], or [[0, 1]] if it does not hold
+        positions = self.NonZero(self.Concat(true, fails, axis=0))  # [[0]], or [[0, 1]] if it fails
         zero = self.Reshape(positions, [1])
         zero.value.producer().name = f"{zero.value.name}{REFUSAL}{message}"
         return zero.take(0)  # onnxruntime would merge a Reshape here with that one, and rename it

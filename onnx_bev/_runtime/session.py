@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 import warnings
 import weakref
@@ -12,7 +13,7 @@ from typing import Any
 import onnxruntime
 
 from onnx_bev._compute.threads import Pool
-from onnx_bev._errors import ModelError, raise_problems
+from onnx_bev._errors import InputError, ModelError, raise_problems
 from onnx_bev._passes.files.loading import from_proto
 from onnx_bev._passes.files.reading import Source, read_proto
 from onnx_bev._passes.resolving.unknown import is_about_unknown_node, unrunnable_nodes
@@ -20,9 +21,12 @@ from onnx_bev._private_names import NameIsGone, private
 from onnx_bev._runtime import bridge, feeds, lifecycle, options, runs
 from onnx_bev._runtime.empty_road import applying as empty_road
 from onnx_bev._runtime.opening import plan_opening
+from onnx_bev._tracing import REFUSAL
 
 _async_pool = Pool("onnx_bev-async")
 _CUSTOM_NODES = "Running a model with custom nodes"
+_FAILED_CHECK = re.compile(f"{REFUSAL}(.*?)' Status Message")
+"""How onnxruntime names a node from `Trace.require` that has failed."""
 
 
 class _Kernels:
@@ -106,11 +110,16 @@ class InferenceSession(onnxruntime.InferenceSession):
         self, run: Callable[[Any], Any], given: Collection[str] | None, run_options: Any
     ) -> Any:
         """Call `run(run_options)`, which has values for the `given` inputs, if those are known."""
-        if not self._bev_needs.extension:
-            return run(run_options)
-        if given is not None:
-            feeds.require(self._bev_required, given)
-        return runs.guarded(run, run_options, cpu_only=len(self.get_providers()) == 1)
+        try:
+            if not self._bev_needs.extension:
+                return run(run_options)
+            if given is not None:
+                feeds.require(self._bev_required, given)
+            return runs.guarded(run, run_options, cpu_only=len(self.get_providers()) == 1)
+        except Exception as error:  # onnxruntime's errors share no base class
+            if refusal := _FAILED_CHECK.search(str(error)):
+                raise InputError(refusal[1]) from None
+            raise
 
     def run(
         self,
@@ -129,7 +138,8 @@ class InferenceSession(onnxruntime.InferenceSession):
             A list of the outputs.
 
         Raises:
-            InputError: One of our nodes met a bad value. The session stays usable.
+            InputError: One of our nodes met a bad value, or a check in the file failed. The
+                session stays usable.
         """
         run = functools.partial(super().run, output_names, input_feed)
         return self._bev_run(run, feeds.with_values(input_feed), run_options)

@@ -41,9 +41,13 @@ def pcdet_config(folder, stock):
     return path
 
 
-def sweep(seed, columns):
-    xyz = streets.generate(seed).points[::4]
-    return np.hstack([xyz, np.random.default_rng(seed).random((len(xyz), columns - 3), "f4")])
+def sweep(seed, taken):
+    """A generated street, in the units of the detector that takes these points."""
+    xyz, columns = streets.generate(seed).points[::4], len(taken.columns)
+    others = np.random.default_rng(seed).random((len(xyz), columns - 3), "f4")
+    if taken.data_set == "nuScenes":
+        others = (others * np.float32([255, 0])).round()
+    return np.hstack([xyz, others])
 
 
 def _normalise(norm, inputs):
@@ -103,6 +107,6 @@ def write_checkpoint_and_sweeps(config, checkpoint="weights.pth"):
     detector = build_detector(Path(config))
     Path("sweeps").mkdir()
     for seed in (1, 3):
-        sweep(seed, len(detector.columns)).tofile(f"sweeps/street{seed}.bin")
-    give_weights(detector, sweep(1, len(detector.columns)))
+        sweep(seed, detector.point_format).tofile(f"sweeps/street{seed}.bin")
+    give_weights(detector, sweep(1, detector.point_format))
     torch.save({"state_dict": detector.network.state_dict()}, checkpoint)

@@ -55,7 +55,7 @@ weights = sum(value.nbytes for value in detector.network.state_dict().values())
 assert os.path.getsize("out.onnx") < 1.3 * weights + 2e6
 assert all(name in str(onnx.load("out.onnx").metadata_props) for name in detector.classes.values())
 lowered = onnxruntime.InferenceSession(onnx_bev.lower("out.onnx").SerializeToString())
-unseen = sweep(5, len(detector.columns))
+unseen = sweep(5, detector.point_format)
 for points in (unseen, unseen[::500], np.ones_like(unseen[:1]) * np.float32(0.5), unseen[:0]):
     expected = np.column_stack(detector(torch.from_numpy(points)))
     assert len(expected) > 5 or points is not unseen
@@ -110,7 +110,7 @@ def test_openpcdet(stock, tmp_path):
     go_the_whole_way(pcdet_config(tmp_path, stock), WITH_ITS_EXTRA_ALONE)
 
 
-def test_a_users_own_module_runs_and_an_empty_proof_says_so(tmp_path):
+def test_a_users_own_module_runs_and_an_empty_proof_is_refused(tmp_path):
     (tmp_path / "mine.py").write_text(
         "from mmdet3d.models import Anchor3DHead\nfrom mmdet3d.registry import MODELS\n"
         "@MODELS.register_module()\nclass Doubting(Anchor3DHead):\n"
@@ -123,8 +123,9 @@ def test_a_users_own_module_runs_and_an_empty_proof_says_so(tmp_path):
     code = """
 write_checkpoint_and_sweeps("config.py")
 sys.stderr = sys.stdout
-assert _main("export config.py weights.pth out.onnx sweeps".split()) == 0"""
-    assert "proof is empty" in python(PRELUDE + code, cwd=config.parent, with_torch=True)
+assert _main("export config.py weights.pth out.onnx sweeps".split()) == 1
+assert not os.path.exists("out.onnx")"""
+    assert "finds no box in any frame" in python(PRELUDE + code, cwd=config.parent, with_torch=True)
 
 
 def assert_refused_by_name(refused, tmp_path):

@@ -17,7 +17,7 @@ from pcdet.models import load_data_to_gpu
 columns, data_set = len(detector.columns), detector._data_set
 box = np.float32([[5, 1, -1, 3.9, 1.6, 1.5, 0.3, 0, 0]])[:, : 7 if columns == 4 else 9]
 truth = {"gt_boxes": box, "gt_names": np.array([detector.classes[1]])}
-frames = [data_set.prepare_data({"points": sweep(seed, columns), **truth}) for seed in (1, 3)]
+frames = [data_set.prepare_data({"points": sweep(seed, detector.point_format), **truth}) for seed in (1, 3)]
 batch = data_set.collate_batch(frames)
 load_data_to_gpu(batch)
 detector.network(batch)[0]["loss"].backward()

@@ -44,6 +44,7 @@ _LARGEST_SIZE = 2**63 - 1
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _DOUBTED = "onnx_bev.doubted"
+_ELEMENTS = "onnx_bev.elements"
 _Sizes = list[int | ir.SymbolicDim | None]
 
 
@@ -54,6 +55,11 @@ class Description(NamedTuple):
     shape: Shape | None
     doubted: Shape | None = None
     """What onnx gives as the shape, where that is not believed."""
+
+
+def known_elements(value: ir.Value) -> ir.TensorProtocol | None:
+    """The numbers in a value that is computed from known sizes, once it has been inferred."""
+    return value.meta.get(_ELEMENTS)
 
 
 class _BoundedContext(ShapeInferenceContext):
@@ -151,6 +157,9 @@ class SymbolicShapes:
             self._ask_library(copy)
         if not all(output.shape is not None for output in outputs):
             self._ask_onnx(copy)
+        for value, output in zip(node.outputs, outputs, strict=True):
+            if output.const_value is not None:
+                value.meta[_ELEMENTS] = output.const_value
         return [self._describe(output) for output in outputs]
 
     def _ask_library(self, copy: ir.Node) -> None:

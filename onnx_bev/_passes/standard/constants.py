@@ -42,19 +42,19 @@ def stored_tensor(value: ir.Value) -> ir.TensorProtocol | None:
         return None
 
 
-def _is_folded(node: ir.Node | None) -> bool:
-    return node is not None and not node.domain and node.op_type in _FOLDED
-
-
 class Constants:
     """The values that depend on no graph input. An initializer that is also an input is not one.
 
     Args:
         model: The model.
         files: Its external data. Without them, an external tensor does not count as constant.
+        also_folded: More operators to fold, for a caller that can bear a difference in rounding.
     """
 
-    def __init__(self, model: ir.Model, files: DataFiles | None = None) -> None:
+    def __init__(
+        self, model: ir.Model, files: DataFiles | None = None, also_folded: Iterable[str] = ()
+    ) -> None:
+        self._folded = {*_FOLDED, *also_folded}
         self._opset = model.opset_imports.get("", 18)
         self._files = files
         self._bytes_left = FOLD_LIMIT
@@ -76,7 +76,7 @@ class Constants:
             return False
         if value not in self._is_fixed:
             node = value.producer()
-            if node is not None and _is_folded(node):
+            if node is not None and not node.domain and node.op_type in self._folded:
                 fixed = all(self.is_fixed(source, depth + 1) for source in node.inputs if source)
             else:
                 fixed = stored_tensor(value) is not None

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
-from onnx_bev._detector_info import PointFormat
+from onnx_bev._detector_info import OLDEST_AGE, PointFormat
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
-from onnx_bev.torch._detectors.replacing import Piece, replaced
+from onnx_bev.torch._detectors.patches import Patch, applied
 from onnx_bev.torch._detectors.sampling import strictly_inside
+from onnx_bev.torch._exporting import guards
+from onnx_bev.torch._exporting.mending import SqueezingForCertain
 from onnx_bev.torch._standing_in.absent import stay_on_the_cpu
 
 Detections = tuple[Tensor, Tensor, Tensor]
 """Boxes, scores and labels."""
-
-_LIBRARIES = ("mmcv", "mmengine", "onnx_bev", "torch")
 
 
 @contextlib.contextmanager
@@ -38,11 +36,10 @@ def on_the_cpu() -> Iterator[None]:
 
 
 class Detector(nn.Module, abc.ABC):
-    """Called eagerly, it is upstream's own code. Traced, it has a pipeline of ours, and pieces."""
+    """Called eagerly, it is upstream's own code. Traced, it has a pipeline of ours, and patches."""
 
     project: str
-    package: str
-    pieces: Mapping[str, Piece]
+    patches: Sequence[Patch]
     box_convention: str
 
     network: nn.Module
@@ -74,34 +71,46 @@ class Detector(nn.Module, abc.ABC):
 
     def forward(self, points: Tensor) -> Detections:
         if torch.jit.is_tracing():
-            return self._with_pieces(points)
+            with applied(self.patches), SqueezingForCertain():
+                return self._detect_with(self._traceably, points)
         if points.dim() != 2 or points.shape[1] != len(self.columns):
             raise InputError(
                 f"'points' has shape {show(points.shape)}, expected [N, {len(self.columns)}]: "
                 f"{', '.join(self.columns)}"
             )
-        try:
-            return self.unreplaced(points)
-        except Exception:  # upstream fails on one pillar, or no proposal, where a file does not
-            return self._with_pieces(points)
+        with applied(patch for patch in self.patches if patch.for_few_points):
+            return self.unpatched(points)
 
-    def unreplaced(self, points: Tensor) -> Detections:
-        points, is_real = self._never_empty(points.float())
+    def unpatched(self, points: Tensor) -> Detections:
+        """Upstream's own result, which a file is proved against."""
+        return self._detect_with(self._by_upstream, points)
+
+    def _detect_with(self, detect: Callable[[Tensor], Detections], points: Tensor) -> Detections:
+        points = points.float()
+        points = points[(points.abs() < torch.inf).all(1)]
+        self._check_ages(points)
+        points, is_real = self._never_empty(points)
         with on_the_cpu():
-            return _only_if(is_real, self._by_upstream(points))
+            return _only_if(is_real, detect(points))
 
-    def _with_pieces(self, points: Tensor) -> Detections:
-        points, is_real = self._never_empty(points.float())
-        with on_the_cpu(), replaced(self.pieces, self._modules_of_the_project()):
-            return _only_if(is_real, self._traceably(points))
+    def _check_ages(self, points: Tensor) -> None:
+        name = self.point_format.age_column
+        if name is not None:
+            place = self.columns.index(name)
+            is_wrong = (points[:, place] < 0) | (points[:, place] > OLDEST_AGE)
+            guards.require(
+                is_wrong.sum() == 0,
+                f"column {place + 1} of 'points', {name!r}, must be each point's age, from 0 to "
+                f"{OLDEST_AGE:g} seconds. A nuScenes or Lyft file has the ring there: put 0 in its "
+                "place for a single sweep",
+            )
 
     def _never_empty(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Upstream fails on a frame with no point in range, so such a one gets a made-up point.
 
         Returns:
-            The points whose values are all finite, and 1 if none was made up, or else 0.
+            The points, and 1 if none was made up, or else 0.
         """
-        points = points[(points.abs() < torch.inf).all(1)]
         made_up, in_range = torch.zeros(1, len(self.columns)), points
         if self.grid_range is not None:
             middle = torch.tensor(self.grid_range, dtype=torch.float32).reshape(2, 3).sum(0) / 2
@@ -109,16 +118,6 @@ class Detector(nn.Module, abc.ABC):
             in_range = strictly_inside(points, self.grid_range)
         is_real = torch.ones_like(in_range[:1, 0], dtype=torch.int64).sum()
         return torch.cat([points, made_up[is_real:]]), is_real
-
-    def _modules_of_the_project(self) -> list[ModuleType]:
-        """The project's own modules, and those that the user's layers come from."""
-        of_layers = {type(layer).__module__ for layer in self.network.modules()}
-        return [
-            module
-            for name, module in list(sys.modules.items())
-            if name.partition(".")[0] == self.package
-            or (name in of_layers and name.partition(".")[0] not in _LIBRARIES)
-        ]
 
 
 def _only_if(is_real: Tensor, detections: Detections) -> Detections:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import linecache
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +19,10 @@ from onnx_bev._passes.files.loading import load
 from onnx_bev.torch._detectors.detector import Detector
 from onnx_bev.torch._detectors.loading import upstream_errors
 from onnx_bev.torch._detectors.streamlining import streamline
-from onnx_bev.torch._exporting import attempts, baking
+from onnx_bev.torch._exporting import attempts
 from onnx_bev.torch._exporting.examples import FlatModel
 from onnx_bev.torch._exporting.proof import Example, Proof
+from onnx_bev.torch._exporting.source_lines import Line
 
 _OUTPUTS = ["boxes", "scores", "labels"]
 _BOX_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
@@ -40,6 +40,8 @@ class Report:
     matched: int
     unsettled: int
     largest_error: float
+    guarded: list[Line]
+    """The lines of upstream's whose answers the file checks on every run."""
     warnings: list[str]
 
 
@@ -97,12 +99,6 @@ def _label(model: onnx.ModelProto, info: DetectorInfo, notes: list[str]) -> None
         )
 
 
-def _is_harmless(line: baking.Line) -> bool:
-    """Upstream reads the batch size from the voxels, but it is always 1. mmengine only checks."""
-    reads_the_batch_size = "batch_size" in linecache.getline(line.file, line.number)
-    return reads_the_batch_size or Path(line.file).match("mmengine/structures/*")
-
-
 def _examples(
     model: FlatModel, sweeps: Mapping[str, Array], step: Callable[[str], object]
 ) -> tuple[list[Example], list[str]]:
@@ -128,19 +124,23 @@ def count_steps(sweeps: int) -> int:
 def export_detector(
     detector: Detector, sweeps: Mapping[str, Array], path: Path, step: Callable[[str], object]
 ) -> Report:
-    """Write the file, if it agrees with upstream's unreplaced code. `step` shows progress."""
+    """Write the file, if it agrees with upstream's own code. `step` shows progress."""
     arrays = list(sweeps.values())
     traceable = FlatModel(detector, [torch.empty(0)])
-    reference = FlatModel(detector.unreplaced, [torch.empty(0)])
+    reference = FlatModel(detector.unpatched, [torch.empty(0)])
     with attempts.for_export(traceable):
         examples, skipped = _examples(reference, sweeps, step)
         traced = max(examples, key=lambda example: len(example.expected[0]))
+        if not len(traced.expected[0]):
+            raise Error(
+                f"upstream finds no box in any frame, so nothing could be compared, and {path} was "
+                "not written. Export with a sweep that has objects in it, in the units that the "
+                "detector was trained on"
+            )
         no_points = Example(
             "an empty frame",
             [traced.inputs[0][:0]],
             [part[:0] for part in traced.expected],
-            [],
-            baking.Sizes(),
         )
         proof = Proof(
             traceable,
@@ -154,14 +154,14 @@ def export_detector(
         info = _describe(detector, arrays, traced.expected[0].shape[1])
         step("exporting")
         finish = functools.partial(_finish, info, detector.notes)
-        baked = attempts.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
+        guarded = attempts.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
 
-    warnings = [attempts.baked_in(line) for line in baked if not _is_harmless(line)]
-    warnings += [f"upstream's own code fails on {name}, so that was left out" for name in skipped]
+    warnings = [f"upstream's own code fails on {name}, so that was left out" for name in skipped]
     return Report(
         [example.name for example in proof.examples],
         sum(matching.matched for matching in proof.matchings),
         sum(matching.unsettled for matching in proof.matchings),
         max(matching.largest_error for matching in proof.matchings),
+        guarded,
         warnings,
     )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from onnx_bev._detector_info import PointFormat
 from onnx_bev._errors import InputError
-from onnx_bev.torch._detectors import mmdetection3d_meta, mmdetection3d_pieces
+from onnx_bev.torch._detectors import mmdetection3d_meta, mmdetection3d_patches
 from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.detector import Detections, Detector
 from onnx_bev.torch._detectors.mmdetection3d_pipeline import (
@@ -103,8 +103,8 @@ def _point_format(pipeline: Pipeline, data_set: str | None, voxel_layer: Any) ->
 
 
 class MmDetector(Detector):
-    project, package = "MMDetection3D", "mmdet3d"
-    pieces = mmdetection3d_pieces.PIECES
+    project = "MMDetection3D"
+    patches = mmdetection3d_patches.PATCHES
     box_convention = (
         "x and y are the box's middle, and z its bottom; "
         "the yaw turns dx from x towards y, in radians"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._detectors import openpcdet_data_sets, openpcdet_pieces, sampling
+from onnx_bev.torch._detectors import openpcdet_data_sets, openpcdet_patches, sampling
 from onnx_bev.torch._detectors.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.detector import Detections, Detector
 from onnx_bev.torch._points import voxelization
@@ -181,8 +181,8 @@ def _in_batch_zero(rows: Tensor) -> Tensor:
 
 
 class OpenPcDetector(Detector):
-    project, package = "OpenPCDet", "pcdet"
-    pieces = openpcdet_pieces.PIECES
+    project = "OpenPCDet"
+    patches = openpcdet_patches.PATCHES
     box_convention = (
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,7 +51,12 @@ def thinned_if_too_dense(
     """
     _, _, counts = voxelization(points[:, :3], voxel_size, bounds, 1, max_voxels + 1)
     is_too_dense = torch.ones_like(counts[max_voxels:], dtype=torch.int64).sum()  # 1 or 0
-    passes = 1 + (_PASSES - 1) * is_too_dense
+    passes: Any = 1 + (_PASSES - 1) * is_too_dense
     starts = torch.arange(passes) * _PASS_STEP % _PASSES
     order = (starts[:, None] + torch.arange(points.shape[0] // passes + 1) * passes).flatten()
     return points[order[order < points.shape[0]]]
+
+
+def repeated_to_fill(picks: Tensor, point_count: int) -> Tensor:
+    """Sampled indices that start again from the first once all `point_count` points are taken."""
+    return picks[torch.arange(picks.shape[0]) % point_count]

@@ -20,7 +20,7 @@ def set_item(tensor: Tensor, index: Any, value: Any) -> None:
     elif _is_one_column(tensor, index) and value.dim() == tensor.dim() - 1:
         _set_column(tensor, index[-1], value)
     else:
-        tensor[with_a_traced_length(tensor, index, value)] = value
+        tensor[index] = value
 
 
 def _takes_all(step: Any) -> bool:
@@ -66,16 +66,3 @@ def _fill(tensor: Tensor, mask: Tensor, value: float) -> None:
     while mask.dim() < tensor.dim():
         mask = mask.unsqueeze(-1)
     tensor.masked_fill_(mask, value)
-
-
-def with_a_traced_length(tensor: Tensor, index: Any, rows: Tensor) -> Any:
-    """In `x[frame, :len(rows)] = rows`, `len` is recorded as a constant. `rows.size(0)` is not."""
-    steps = index if isinstance(index, tuple) else (index,)
-    axis = tensor.dim() - rows.dim()  # the axis that the rows go along
-    if not 0 <= axis < len(steps) or rows.dim() == 0:
-        return index
-    before, span, after = steps[:axis], steps[axis], steps[axis + 1 :]
-    is_plain = all(type(step) is int for step in before) and isinstance(span, slice)
-    if not is_plain or type(span.stop) is not int or span != slice(len(rows)):
-        return index
-    return (*before, slice(rows.size(0)), *after)

@@ -17,17 +17,17 @@ from torch import nn
 
 from onnx_bev._errors import Error, InputError
 from onnx_bev._files import staged
-from onnx_bev.torch._exporting import baking, exporters
 from onnx_bev.torch._exporting import examples as flat
+from onnx_bev.torch._exporting import exporters
 from onnx_bev.torch._exporting.left_out import is_same
 from onnx_bev.torch._exporting.proof import Example, Failure, Proof, failing
 from onnx_bev.torch._exporting.quiet import quietly
+from onnx_bev.torch._exporting.source_lines import Line
 
 _EXPORTERS = {
     True: ("the default exporter", exporters.with_default_exporter),
     False: ("the tracing exporter", exporters.with_tracing_exporter),
 }
-_MOST_LINES_WARNED = 5
 
 _one_at_a_time = threading.RLock()
 """PyTorch's exporters keep their state in globals."""
@@ -53,11 +53,11 @@ def write_proved(
     dynamo: bool | None,
     options: Mapping[str, Any],
     finish: Callable[[Path], None] = lambda path: None,
-) -> list[baking.Line]:
+) -> list[Line]:
     """Write the first file that passes the proof, once `finish` has had its turn to edit it.
 
     Returns:
-        The lines at which its exporter baked a value in.
+        The lines whose answers the file assumes, and checks on every run.
     """
     failures = []
     for choice in _EXPORTERS if dynamo is None else [bool(dynamo)]:
@@ -67,10 +67,10 @@ def write_proved(
         try:
             with staged(path) as temporary:
                 with failing("the export fails"), silence:
-                    exporter(job, temporary)
+                    guards = exporter(job, temporary)
                 finish(temporary)
-                proof.verify(temporary, job.baked)
-            return job.baked
+                proof.verify(temporary)
+            return list(dict.fromkeys(guard.line for guard in guards if guard.line))
         except Failure as failure:
             failure.args = (f"With {name}, {failure}",)
             failures.append(failure)
@@ -84,16 +84,15 @@ def _job(proof: Proof, options: Mapping[str, Any]) -> exporters.Job:
         flat.fresh(proof.traced.inputs),
         flat.dynamic_axes([example.inputs for example in proof.examples]),
         [output.ndim for output in proof.traced.expected],
-        baking.varying_axes(example.sizes for example in proof.examples),
+        proof.traced.size_readers,
         {**options, "input_names": proof.input_names},
     )
 
 
-def baked_in(line: baking.Line) -> str:
+def describe_guard(line: Line) -> str:
     return (
-        f"{line} reads a size or a value that depends on the inputs, and the file keeps the answer "
-        "that one example gave. The file is wrong for an input with another answer, such as a "
-        "count past a limit, or a larger grid"
+        f"{line} reads a size or a value that depends on the inputs. The file follows the answer "
+        "that the examples gave, and a run with another answer fails"
     )
 
 
@@ -101,7 +100,7 @@ def _doubts(proof: Proof, output_names: Sequence[str]) -> Iterator[str]:
     """What a proof that passed has not shown."""
     first, *others = proof.examples
     if all(is_same(other.inputs, first.inputs) for other in others):
-        yield "with one example, a size or a value that is baked into the file cannot be seen"
+        yield "with one example, the file takes only its sizes, and is proved on no other values"
     if proof.model.fixed_arguments:
         listed = ", ".join(proof.model.fixed_arguments)
         yield f"only tensors become inputs, so the file holds these as constants: {listed}"
@@ -149,7 +148,9 @@ def export(
 ) -> None:
     """Export a model in eval mode, and write the file only if it agrees with PyTorch.
 
-    It warns of what the examples could not show, such as a branch that all of them take.
+    Where Python reads a size or a value that depends on the inputs, as an `if` does, the file
+    checks on every run that the answer is still the same, and fails if it is not. A warning names
+    each such line. Others tell of what the examples could not show, such as an empty output.
 
     Args:
         model: A module or a function. Its tensors may come and go in lists and dicts; the file has
@@ -183,8 +184,8 @@ def export(
         proof = Proof(flat_model, runs, traced, input_names, rtol, atol, unordered)
         defaults = [f"output{slot}" for slot in range(len(traced.expected))]
         options["output_names"] = _completed(options.get("output_names"), defaults)
-        baked = write_proved(proof, Path(path), dynamo, options)
+        guarded = write_proved(proof, Path(path), dynamo, options)
     for doubt in _doubts(proof, options["output_names"]):
         warnings.warn(doubt, stacklevel=2)
-    for line in baked[:_MOST_LINES_WARNED]:
-        warnings.warn_explicit(baked_in(line), UserWarning, line.file, line.number)
+    for line in guarded:
+        warnings.warn_explicit(describe_guard(line), UserWarning, line.file, line.number)

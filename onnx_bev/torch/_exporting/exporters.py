@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from onnx_bev.torch._exporting import baking, mending
+from onnx_bev.torch._exporting import guard_nodes, guards, mending, traced_builtins
 from onnx_bev.torch._exporting.modes import with_tensors
+from onnx_bev.torch._exporting.source_lines import call_model
 from onnx_bev.torch._exporting.touching_up import touch_up
 from onnx_bev.torch._exporting.views import Views
 from onnx_bev.torch._nodes import REGISTRY, translation_table
@@ -20,15 +21,14 @@ from onnx_bev.torch._nodes import REGISTRY, translation_table
 
 @dataclass
 class Job:
-    """What an exporter is given, and what it notices."""
+    """What an exporter is given."""
 
     model: nn.Module
     inputs: tuple[Tensor, ...]
     dynamic_axes: Sequence[Sequence[int]]
     output_ranks: Sequence[int]
-    varying: set[baking.Axis]
+    size_readers: Sequence[traced_builtins.Namespace]
     options: Mapping[str, Any]
-    baked: list[baking.Line] = field(default_factory=list)
 
 
 class _Wrapped(nn.Module):
@@ -53,12 +53,15 @@ def _name_axes(program: torch.onnx.ONNXProgram) -> None:
     program.rename_axes(names)
 
 
-def with_default_exporter(job: Job, path: Path) -> None:
+def with_default_exporter(job: Job, path: Path) -> list[guards.Guard]:
+    """Write the file, and return the guards that it has."""
     import onnxscript.optimizer
 
+    recorded = guards.Guards()
+
     def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
-        with mending.Mending(mending.FOR_THE_DEFAULT_EXPORTER):
-            return model(*inputs)
+        with mending.Mending(mending.FOR_THE_DEFAULT_EXPORTER), guards.while_capturing(recorded):
+            return *call_model(model, *inputs), *recorded.conditions
 
     options = {"optimize": False, "verbose": False, **job.options}
     if REGISTRY.original is None:
@@ -74,8 +77,7 @@ def with_default_exporter(job: Job, path: Path) -> None:
     if "dynamic_axes" not in options:
         options["dynamic_shapes"] = (tuple(shapes),)  # the model has one parameter, `*inputs`
 
-    with baking.watching_guards(job.baked):
-        program = torch.onnx.export(_Wrapped(job.model, mended), job.inputs, dynamo=True, **options)
+    program = torch.onnx.export(_Wrapped(job.model, mended), job.inputs, dynamo=True, **options)
     assert program is not None
     if is_left_to_us:
         _name_axes(program)
@@ -85,14 +87,22 @@ def with_default_exporter(job: Job, path: Path) -> None:
     # Each node carries a stack trace, with the paths of the machine that it was exported on.
     ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=external_data)
+    return guard_nodes.install(path, recorded.guards)
 
 
-def with_tracing_exporter(job: Job, path: Path) -> None:
+def with_tracing_exporter(job: Job, path: Path) -> list[guards.Guard]:
+    """Write the file, and return the guards that it has."""
+    recorded = guards.Guards()
+
     def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
-        views, watching = Views(), baking.Watching(inputs, job.varying, job.baked)
-        with mending.Mending(mending.FOR_THE_TRACING_EXPORTER), views, watching:
-            results = model(*inputs)
-        return with_tensors(views.up_to_date, results)
+        with (
+            mending.Mending(mending.FOR_THE_TRACING_EXPORTER),
+            Views() as views,
+            guards.while_tracing(inputs, recorded),
+            traced_builtins.installed_in(job.size_readers),
+        ):
+            results = call_model(model, *inputs)
+        return *with_tensors(views.up_to_date, results), *recorded.conditions
 
     options = {**job.options}
     options.pop("dynamic_shapes", None)
@@ -108,3 +118,4 @@ def with_tracing_exporter(job: Job, path: Path) -> None:
     torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
     torch.onnx.export(_Wrapped(job.model, mended), job.inputs, str(path), dynamo=False, **options)
     touch_up(path)
+    return guard_nodes.install(path, recorded.guards)

@@ -157,6 +157,9 @@ FOR_THE_DEFAULT_EXPORTER: _Mends = {
 FOR_THE_TRACING_EXPORTER: _Mends = {
     **FOR_THE_DEFAULT_EXPORTER,
     Tensor.__setitem__: set_item,
+    # The trace would lose sight of these two, and keep the example's values.
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.__deepcopy__: lambda tensor, memo: tensor.detach().clone(),
     **dict.fromkeys([Tensor.__iand__, Tensor.bitwise_and_], _in_place(operator.and_)),
     **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
     **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
@@ -187,3 +190,17 @@ class Mending(Mode):
 
     def handle(self, call: Call) -> Any:
         return call._replace(function=self._mends.get(call.function, call.function)).run()
+
+
+class SqueezingForCertain(Mode):
+    """The exporter makes `squeeze(axis)` an If, whose result has no known rank.
+
+    Here Python asks whether the axis has size 1, which is guarded unless the file fixes that size.
+    """
+
+    def handle(self, call: Call) -> Any:
+        axes = [*call.args[1:], *call.kwargs.values()]
+        if call.name != "squeeze" or len(axes) != 1 or type(axes[0]) is not int:
+            return call.run()
+        tensor, sizes = call.args[0], list(call.args[0].shape)
+        return tensor.reshape(sizes) if sizes and sizes.pop(axes[0]) == 1 else tensor

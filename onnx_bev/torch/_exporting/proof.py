@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,17 @@ from torch import Tensor
 from onnx_bev._comparing import Tolerance, Verdict, compare
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
-from onnx_bev.torch._exporting import baking, judging, rows, shaking
 from onnx_bev.torch._exporting import examples as flat
+from onnx_bev.torch._exporting import judging, rows, shaking, traced_builtins
+from onnx_bev.torch._exporting.guards import CannotGuard
 from onnx_bev.torch._exporting.left_out import as_array
+from onnx_bev.torch._exporting.source_lines import call_model
 
 _SLACK = 5
 """A whole network gathers more rounding than one operator, for which the tolerances are made."""
 _FEW = 1e-4
 """A baked-in value or a wrong operation spoils a larger share of an output than this."""
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 class Failure(Exception):
@@ -37,8 +41,12 @@ def failing(what: str, cause: str = "") -> Iterator[None]:
         root: BaseException = error
         while root.__cause__ is not None:
             root = root.__cause__
+        if isinstance(root, OSError) and root.errno in _CANNOT_WRITE:  # no fault of the model's
+            raise root from None
         first_paragraph = str(root).strip().partition("\n\n")[0]
         reason = textwrap.shorten(first_paragraph, 500)
+        if isinstance(root, InputError | CannotGuard):  # these say what the cause is
+            raise Failure(f"{what}: {reason}") from error
         raise Failure(f"{what}: {type(root).__name__}: {reason} {cause}".strip()) from error
 
 
@@ -49,17 +57,20 @@ class Example:
     name: str
     inputs: Sequence[Tensor]
     expected: list[Array]
-    dropped: list[str]
+    dropped: list[str] = field(default_factory=list)
     """The parts of the result that are no tensors."""
-    sizes: baking.Sizes
+    size_readers: list[traced_builtins.Namespace] = field(default_factory=list)
+    """The modules that read a size on the way."""
 
     @classmethod
     def run(cls, model: flat.FlatModel, name: str, inputs: Sequence[Tensor]) -> Example:
         copies = flat.fresh(inputs)
-        with baking.Sizes() as sizes:
-            result = model.whole_result(copies)
+        with traced_builtins.SizeReaders() as readers:
+            result = call_model(model.whole_result, copies)
         expected = list(map(as_array, flat.tensors_of(result)))
-        return cls(name, inputs, expected, flat.dropped_results(result), sizes)
+        return cls(
+            name, inputs, expected, flat.dropped_results(result), [*readers.namespaces.values()]
+        )
 
 
 @dataclass
@@ -88,8 +99,8 @@ class Proof:
             if problem := rows.misfit(example.expected):
                 raise InputError(f"export: 'unordered' needs outputs with rows, but {problem}")
 
-    def verify(self, path: Path, baked: Sequence[baking.Line]) -> None:
-        """Raise a Failure unless the file agrees. `baked` is what its exporter noticed."""
+    def verify(self, path: Path) -> None:
+        """Raise a Failure unless the file agrees."""
         import onnxruntime
 
         from onnx_bev._runtime.session import InferenceSession
@@ -99,7 +110,7 @@ class Proof:
         options.enable_cpu_mem_arena = False  # it would hold its memory while PyTorch runs again
         with failing("its file does not open"):
             session = InferenceSession(path, options)
-        self._baked, self.matchings = baked, []
+        self.matchings = []
         # The traced example goes first, since a failure on it has other causes.
         for example in sorted(self.examples, key=lambda example: example is not self.traced):
             self.on_example(example)
@@ -181,7 +192,4 @@ class Proof:
     def _likely_cause(self, example: Example) -> str:
         if example is self.traced:
             return "This is the example that was exported, so the exporter got an operation wrong."
-        where = "by a Python `if`, `len()`, `int()`, `.item()` or a loop, or as an attribute"
-        if self._baked:
-            where = f"at {'; or at '.join(map(str, self._baked[:3]))}"
-        return f"Likely cause: a value of {self.traced.name} was baked in, {where}."
+        return f"Likely cause: the exporter kept a size or a value of {self.traced.name}."

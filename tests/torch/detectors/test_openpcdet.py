@@ -46,6 +46,10 @@ def detector():
     return made
 
 
+def traceably(detector, points):
+    return detector._detect_with(detector._traceably, points)
+
+
 def test_the_pipeline(detector):
     """The range is of x and y alone, with its ends."""
     points = torch.tensor(
@@ -58,7 +62,7 @@ def test_the_pipeline(detector):
             [1, 1, 0, 7, torch.inf],
         ]
     )
-    detector._with_pieces(points)
+    traceably(detector, points)
     batch = detector.network.batch
     assert batch["points"].tolist() == [[0, 1.5, 2, 0, 1], [0, 4, 4, 0, 2], [0, 1, 1, 9, 3]]
     assert batch["voxels"].tolist() == [[[1.5, 2, 0, 1], [0, 0, 0, 0]]]
@@ -70,7 +74,7 @@ def test_the_pipeline(detector):
 
 @pytest.mark.parametrize("points", [torch.zeros(0, 5), torch.tensor([[1.0, 1, 9, 0, 0]])])
 def test_a_frame_with_no_point_in_the_grid(points, detector):
-    assert [len(part) for part in detector._with_pieces(points)] == [0, 0, 0]
+    assert [len(part) for part in traceably(detector, points)] == [0, 0, 0]
     assert len(detector.network.batch["voxels"]) == 1
 
 
@@ -118,7 +122,7 @@ def test_a_shift_comes_off_the_boxes_and_the_grid(detector):
     detector._data.SHIFT_COOR = [0, 0, 1.5]
     detector.point_format = openpcdet_data_sets.point_format(detector._data)
     assert detector.grid_range == [0, 0, -2.5, 4, 4, -0.5]
-    boxes, _, _ = detector._with_pieces(torch.tensor([[1, 2, -2.0, 0, 0]]))
+    boxes, _, _ = traceably(detector, torch.tensor([[1, 2, -2.0, 0, 0]]))
     assert detector.network.batch["points"].tolist() == [[0, 1, 2, -0.5, 0]]
     assert boxes.tolist() == [[0, 1, 0.5, -0.5, 0]]  # they are those points, less 1.5 in column 3
 

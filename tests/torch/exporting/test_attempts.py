@@ -61,7 +61,7 @@ def test_the_tracing_exporter_is_the_fallback(tmp_path):
     [
         (
             lambda x: x + 1 if x.sum() > 0 else x,
-            r"example 0, output 'output0' differs: largest error 1;.*example 1 was baked in",
+            r"on example 0 its file fails: test_attempts.py, line \d+: .*x.sum\(\) > 0",
         ),
         (lambda x: x + torch.rand(3), "it is random"),
     ],
@@ -104,7 +104,7 @@ def test_the_default_tolerance(factor, is_rounding, tmp_path):
 def test_dicts_and_one_example(tmp_path):
     network = Network(lambda batch: {"sum": batch["a"] * batch["scale"] + batch["b"], "name": None})
     network.dropout = torch.nn.Identity()
-    with pytest.warns(UserWarning, match="baked into the file cannot be seen"):
+    with pytest.warns(UserWarning, match="takes only its sizes"):
         bev.export(
             network, [({"a": torch.ones(2), "scale": 3, "b": torch.ones(1)},)], tmp_path / "m.onnx"
         )
