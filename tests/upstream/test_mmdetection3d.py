@@ -89,7 +89,7 @@ lowered = onnxruntime.InferenceSession(onnx_bev.lower("out.onnx").SerializeToStr
 for session in (onnx_bev.InferenceSession("out.onnx"), lowered):
     assert session.run(["boxes"], {"points": points})[0].shape == (0, 7)
 
-unseen = sweep(5, onnx_bev.torch.load_detector(config, "weights.pth").point_format)
+unseen = sweep(5, detector.point_format)
 expected = detector(torch.from_numpy(unseen))[1].sort().values
 assert len(expected) > 5
 np.testing.assert_allclose(np.sort(lowered.run(["scores"], {"points": unseen})[0]), expected, atol=0.01)
