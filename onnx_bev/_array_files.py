@@ -17,6 +17,8 @@ from onnx_bev._files import staged
 from onnx_bev._opdef import Array
 
 _NUMPY_MAGIC = (b"\x93NUMPY", b"PK")
+WRITER = "onnx-bev"
+"""Our results carry this name, so that they can be told from a user's own files."""
 
 
 @contextlib.contextmanager
@@ -78,6 +80,7 @@ def read_test_data(files: Sequence[Path], names: Sequence[str]) -> dict[str, Arr
 def write_npz(path: Path, arrays: Mapping[str, Any]) -> None:
     """Like np.savez, which cannot take every name that an output may have."""
     with staged(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+        archive.comment = WRITER.encode()
         for name, array in arrays.items():
             if not isinstance(array, np.ndarray):
                 raise Error(f"cannot write {path}: output {name!r} is not a tensor")

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnx_bev._errors import ModelError
 
 KEY = "onnx_bev.detector"
 OLDEST_AGE = 5.0
 """In seconds. Ten sweeps of nuScenes span half a second, and its ring numbers run to 31."""
+_BOX_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -38,11 +42,16 @@ class Column:
     name: str
     least: float
     greatest: float
+    usual: tuple[float, float] | None = None
+    """The range of most values in any frame, without outliers. Release 0789614 did not save it."""
 
 
 @dataclass(frozen=True)
 class DetectorInfo:
-    """Saved files hold these fields by name. A reader ignores any that it does not know."""
+    """Saved files hold these fields by name. A reader ignores any that it does not know.
+
+    `PointFormat` describes those from `grid_range` on. Release 0789614 saved none after it.
+    """
 
     project: str
     classes: Mapping[int, str]
@@ -52,7 +61,47 @@ class DetectorInfo:
     """In words: where a box's z is, and how its yaw turns."""
     columns: list[Column]
     grid_range: list[float] | None
-    """The least x, y and z, then the greatest. None for a detector without a grid."""
+    data_set: str | None = None
+    unused_columns: Sequence[str] = ()
+    age_column: str | None = None
+    drops_flagged_points: bool = False
+
+    @classmethod
+    def describe(
+        cls,
+        project: str,
+        classes: Mapping[int, str],
+        box_convention: str,
+        box_width: int,
+        point_format: PointFormat,
+        columns: Sequence[Column],
+    ) -> DetectorInfo:
+        """The metadata of a detector whose boxes have `box_width` columns."""
+        extras = [f"extra{number}" for number in range(len(_BOX_COLUMNS), box_width)]
+        grid_range = point_format.grid_range
+        return cls(
+            project,
+            classes,
+            [*_BOX_COLUMNS, *extras][:box_width],
+            box_convention,
+            list(columns),
+            None if grid_range is None else [float(end) for end in grid_range],
+            point_format.data_set,
+            list(point_format.unused_columns),
+            point_format.age_column,
+            point_format.drops_flagged_points,
+        )
+
+    @property
+    def point_format(self) -> PointFormat:
+        return PointFormat(
+            [column.name for column in self.columns],
+            self.grid_range,
+            self.data_set,
+            self.unused_columns,
+            self.age_column,
+            self.drops_flagged_points,
+        )
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), allow_nan=False)
@@ -63,18 +112,56 @@ class DetectorInfo:
         if KEY not in metadata:
             return None
         try:
-            saved = json.loads(metadata[KEY])
-            return cls(
-                str(saved["project"]),
-                {int(label): str(name) for label, name in saved["classes"].items()},
-                [str(name) for name in saved["box_columns"]],
-                str(saved["box_convention"]),
-                [
-                    Column(str(item["name"]), float(item["least"]), float(item["greatest"]))
-                    for item in saved["columns"]
-                ],
-                saved["grid_range"] and [float(end) for end in saved["grid_range"]],
-            )
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise ModelError(f"the model's metadata {KEY!r} is damaged: {cause}") from None
+            return _parse(json.loads(metadata[KEY]))
+        except _DAMAGE as error:
+            raise damaged(f"{type(error).__name__}: {error}") from None
+
+
+def damaged(cause: str) -> ModelError:
+    return ModelError(f"the model's metadata {KEY!r} is damaged ({cause}); export it again")
+
+
+def _parse(saved: Any) -> DetectorInfo:
+    columns = [_column(item) for item in saved["columns"]]
+    names = [column.name for column in columns]
+    info = DetectorInfo(
+        str(saved["project"]),
+        {int(label): str(name) for label, name in saved["classes"].items()},
+        [str(name) for name in saved["box_columns"]],
+        str(saved["box_convention"]),
+        columns,
+        None if saved["grid_range"] is None else _range(saved["grid_range"], axes=3),
+        None if saved.get("data_set") is None else str(saved["data_set"]),
+        list(saved.get("unused_columns", [])),
+        saved.get("age_column", _age_column_by_name(names)),
+        saved.get("drops_flagged_points", False),
+    )
+    if len(set(names)) < max(len(names), 3):
+        raise ValueError(f"the columns are {names}")
+    if not {*info.unused_columns, info.age_column} <= {*names, None}:
+        raise ValueError("it names a column that the points do not have")
+    if not isinstance(info.drops_flagged_points, bool):
+        raise ValueError("drops_flagged_points is neither true nor false")
+    return info
+
+
+def _column(saved: Any) -> Column:
+    least, greatest = _range([saved["least"], saved["greatest"]])
+    if saved.get("usual") is None:
+        return Column(str(saved["name"]), least, greatest)
+    low, high = _range(saved["usual"])
+    return Column(str(saved["name"]), least, greatest, (low, high))
+
+
+def _range(saved: Any, axes: int = 1) -> list[float]:
+    """The least value on each axis, then the greatest."""
+    ends = [float(end) for end in saved]
+    is_whole = len(ends) == 2 * axes and all(map(math.isfinite, ends))
+    if not is_whole or any(ends[axis] > ends[axes + axis] for axis in range(axes)):
+        raise ValueError(f"{ends[:6]} is not a range")
+    return ends
+
+
+def _age_column_by_name(names: Sequence[str]) -> str | None:
+    """nuScenes and Lyft have it fifth, and Waymo sixth. A radar's later `time` runs below 0."""
+    return next((name for name in names[4:6] if name in ("time", "timestamp")), None)

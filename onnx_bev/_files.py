@@ -32,9 +32,9 @@ def refuse_replacing(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
     """
     by_real_path: dict[Path, Path] = {}
     for output in outputs:
-        other = by_real_path.setdefault(real_path(output), output)
-        if other != output:
+        if other := by_real_path.get(real_path(output)):
             raise Error(f"{other} and {output} are the same file; choose another name for one")
+        by_real_path[real_path(output)] = output
     existing = {identity: output for output in outputs if (identity := _identity(output))}
     for path in inputs if existing else ():
         if (identity := _identity(path)) in existing:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import importlib.util
 import logging
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from onnx_bev._cli import manual
+from onnx_bev._cli.destinations import file_suffix
 from onnx_bev._cli.printing import say
 from onnx_bev._errors import Error, raise_problems, suggest
+from onnx_bev._files import refuse_replacing, staged
 from onnx_bev._ops.registry import operators
 
 _DEMO_STREET = 1
@@ -20,7 +23,12 @@ logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # the checks report a brok
 
 
 def check(
-    model: Path, ascend: bool, cores: int | None, ub_bytes: int | None, dim: list[tuple[str, int]]
+    model: Path,
+    plugin: Sequence[Path],
+    ascend: bool,
+    cores: int | None,
+    ub_bytes: int | None,
+    dim: list[tuple[str, int]],
 ) -> None:
     """List every problem of a model."""
     from onnx_bev._passes.ascend import describe_sites, fix_dims
@@ -57,28 +65,32 @@ def export(**arguments: Any) -> None:
 
 def run(**arguments: Any) -> None:
     """Run a model on input files."""
-    from onnx_bev._cli import runner, running
+    from onnx_bev._cli import running
 
-    running.run(runner.Request(**arguments))
+    running.run(running.Request(**arguments))
 
 
-def convert(model: Path, out: Path, fix: Sequence[str]) -> None:
+def convert(model: Path, out: Path, plugin: Sequence[Path], fix: Sequence[str]) -> None:
     """Rewrite other exporters' nodes as ours."""
-    from onnx_bev._model_files.saving import fix_from_files, save
+    from onnx_bev._model_files.feeding import Item
+    from onnx_bev._model_files.saving import fix_from_files, model_files, save
     from onnx_bev._passes.convert import convert_in_place
     from onnx_bev._passes.files.loading import load
 
+    items = [Item.parse(text) for text in fix]
+    refuse_replacing([out], chain(plugin, model_files(model), *(item.files() for item in items)))
     loaded = load(model)
-    changes = fix_from_files(loaded, fix) + (convert_in_place(loaded) or ["nothing to convert"])
+    changes = fix_from_files(loaded, items) + (convert_in_place(loaded) or ["nothing to convert"])
     say("\n".join([*changes, save(loaded, out)]))
 
 
-def lower(model: Path, out: Path, keep_nodes: bool) -> None:
+def lower(model: Path, out: Path, plugin: Sequence[Path], keep_nodes: bool) -> None:
     """Rewrite a model in standard ONNX operators."""
-    from onnx_bev._model_files.saving import save
+    from onnx_bev._model_files.saving import model_files, save
     from onnx_bev._passes.files.loading import load
     from onnx_bev._passes.lower import lower_in_place
 
+    refuse_replacing([out], chain(plugin, model_files(model)))
     loaded = load(model)
     changes = lower_in_place(loaded, keep_nodes)
     say("\n".join([*changes, save(loaded, out)]))
@@ -102,8 +114,9 @@ def demo(scene: Path | None, output: Path) -> None:
     """Check and run a trained detector and three small models, and draw their results."""
     from onnx_bev import streets
     from onnx_bev._demo import picture, pipeline, scenes
-    from onnx_bev._files import staged
 
+    file_suffix("-o", output, [".png"])
+    refuse_replacing([output], scenes.files(scene) if scene else [])
     frame = scenes.read(scene) if scene else streets.generate(_DEMO_STREET)
     with staged(output) as path:
         picture.draw(frame, pipeline.run(frame, say)).save(path, "PNG", optimize=True)

@@ -12,9 +12,9 @@ from typing import Any
 
 from onnx_bev import __version__, _command_start
 from onnx_bev._cli import commands, plugins
-from onnx_bev._cli.printing import say
+from onnx_bev._cli.printing import error_line, say
 from onnx_bev._errors import Error
-from onnx_bev.frames._points.fields import Term, parse_fields
+from onnx_bev.frames._points.formulas import parse_fields
 
 
 def _count(text: str) -> int:
@@ -37,21 +37,21 @@ def _tolerance(text: str) -> float:
     return value
 
 
-def _fields(text: str) -> list[Term]:
+def _fields(text: str) -> str:
     try:
-        return parse_fields(text)
-    except ValueError as error:
+        parse_fields(text)
+    except Error as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def _sweep_arguments(command: argparse.ArgumentParser) -> None:
-    """The flags whose values `sweeps.read_sweep` takes."""
     add = command.add_argument
     add(
         "--columns",
         type=_count,
         metavar="N",
-        help="a .bin or .npy sweep's number of columns, if it is not the model's",
+        help="a .bin or .npy sweep's number of columns, which is then not questioned",
     )
     add(
         "--fields",
@@ -102,14 +102,12 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
     add(
         "-o",
         "--output",
-        type=Path,
         metavar="FILE",
         help="save the outputs as .npz, or the boxes as .json; for a folder of sweeps, a folder",
     )
     add("--format", choices=["npz", "json"], help="what -o writes, if its name does not tell")
     add(
         "--picture",
-        type=Path,
         metavar="FILE.png",
         help="draw the sweep from above, with the model's boxes; for a folder of sweeps, a folder",
     )
@@ -152,6 +150,7 @@ def _parser() -> argparse.ArgumentParser:
                 "--plugin",
                 type=Path,
                 action="append",
+                default=[],
                 metavar="FILE.py",
                 help="first run a Python file that defines operators with onnx_bev.operator",
             )
@@ -195,7 +194,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _command_start.restore_ctrl_c()
         options = _options(argv)
-        for path in options.pop("plugin", None) or ():
+        for path in options.get("plugin", ()):
             plugins.load(path)
         options.pop("function")(**options)
         sys.stdout.flush()
@@ -205,6 +204,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (Error, OSError, MemoryError) as error:
-        say(f"error: {str(error) or 'out of memory'}", sys.stderr)
+        say(error_line(error), sys.stderr)
         return 1
     return 0

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from typing import TextIO
 
 from tqdm import tqdm
 
 from onnx_bev._text import escaped, one_line
+from onnx_bev.frames._advice import NeedsArguments
+
+
+def error_line(error: BaseException) -> str:
+    """Where the library names Python's arguments, this names the flags."""
+    if isinstance(error, NeedsArguments):
+        flags = (f"--{name} {shlex.quote(str(value))}" for name, value in error.arguments.items())
+        return f"error: {error.problem}. {error.remedy} {' '.join(flags)}"
+    return f"error: {str(error) or 'out of memory'}"
 
 
 def say(text: str, file: TextIO | None = None) -> None:

@@ -1,9 +1,11 @@
-"""`onnx-bev run --profile`: time by operator type."""
+"""`onnx-bev run --time` and `--profile`: the time of a run, and of each type of operator."""
 
 from __future__ import annotations
 
 import json
+import statistics
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +19,16 @@ from onnx_bev._runtime.empty_road.applying import reports
 from onnx_bev._runtime.session import InferenceSession
 
 _RUNS = 5
+
+
+def time_runs(session: InferenceSession, feed: Mapping[str, Array], runs: int) -> str:
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        session.run(None, feed)
+        times.append(1000 * (time.perf_counter() - start))
+    median = statistics.median(times)
+    return f"{runs} runs: median {median:.3f} ms, from {min(times):.3f} to {max(times):.3f}"
 
 
 def profile(model: Path, options: onnxruntime.SessionOptions, feed: Mapping[str, Array]) -> str:
@@ -42,9 +54,9 @@ def profile(model: Path, options: onnxruntime.SessionOptions, feed: Mapping[str,
 
     total = sum(times.values()) or 1
     lines = [f"{'operator':36}{'calls':>7}{'ms':>11}{'share':>8}"]
-    for name, time in times.most_common():
-        share = time / total
-        lines.append(f"{name:36}{calls[name] // runs:7}{time / runs / 1000:11.3f}{share:8.1%}")
+    for name, spent in times.most_common():
+        share = spent / total
+        lines.append(f"{name:36}{calls[name] // runs:7}{spent / runs / 1000:11.3f}{share:8.1%}")
     return "\n".join([*lines, *reports(session._bev_kernels.handles)])
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +73,23 @@ def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
     return np.array([entry[key] for entry in entries], float).reshape(-1, *shape)
 
 
+def _json_file(path: Path) -> Path:
+    return path / "scene.json" if os.path.isdir(path) else path
+
+
+def files(path: Path) -> Iterator[Path]:
+    """A scene's JSON file, and those that it names."""
+    path = _json_file(path)
+    yield path
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        scene = json.loads(path.read_bytes())  # `read` reports what is wrong with it
+        yield path.parent / scene["lidar"]["file"]
+        yield from (path.parent / camera["image"] for camera in scene["cameras"])
+
+
 def read(path: Path) -> Scene:
     """docs/cli.md describes the format."""
-    path = path / "scene.json" if os.path.isdir(path) else path
+    path = _json_file(path)
     try:
         scene = json.loads(path.read_bytes())
         cameras, boxes = scene["cameras"], scene["boxes"]
@@ -87,7 +103,7 @@ def read(path: Path) -> Scene:
             [Image.open(path.parent / camera["image"]).convert("RGB") for camera in cameras],
             _numbers(cameras, "cam2img", 3, 3),
             np.linalg.inv(_numbers(cameras, "lidar2cam", 4, 4)),
-            read_bin(path.parent / scene["lidar"]["file"], int(columns))[:, :3],
+            read_bin(path.parent / scene["lidar"]["file"]).reshape(-1, int(columns))[:, :3],
             _numbers(boxes, "box", 7).astype(np.float32),
             labels.astype(np.int32),
         )

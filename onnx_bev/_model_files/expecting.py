@@ -1,11 +1,11 @@
-"""`onnx-bev run --expect`: comparing outputs with stored ones."""
+"""Reading the stored outputs that a run is compared with."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx_bev import _array_files as arrays
+from onnx_bev._array_files import read_numpy, read_test_data, reading, test_data_files
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 
@@ -14,11 +14,11 @@ _FORMATS = "an .npz or .npy file, or an ONNX test-data folder"
 
 def read_expected(path: Path, outputs: Sequence[str]) -> dict[str, Array]:
     """Stored outputs by name. Each must be one of `outputs`."""
-    with arrays.reading(path):
+    with reading(path):
         if path.is_dir():
-            content = arrays.read_test_data(arrays.test_data_files(path, "output"), outputs)
+            content = read_test_data(test_data_files(path, "output"), outputs)
         else:
-            content = _by_name(arrays.read_numpy(path, _FORMATS), outputs)
+            content = _by_name(read_numpy(path, _FORMATS), outputs)
         if not content:
             raise ValueError("it holds no outputs")
     for name in content:

@@ -11,16 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from onnx_bev import _array_files as arrays
+from onnx_bev._array_files import read_numpy, read_test_data, reading, test_data_files
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.casting import cast_safely
 from onnx_bev._opdef.shapes import Shape, known, may_match, show
 from onnx_bev._opdef.tensors import dtype_name
-from onnx_bev.frames._points.fields import Term
-from onnx_bev.frames._readers import sweeps
+from onnx_bev.frames._frame import Frame
+from onnx_bev.frames._points.formulas import Formula
+from onnx_bev.frames._points.preparing import PointInput, Prepared, prepare_points
+from onnx_bev.frames._readers.paths import frames_in, is_frame_file, read_frame
+from onnx_bev.frames._sessions import DetectorModel
 
-FORMATS = (
+_FORMATS = (
     "an .npy or .npz file, a .bin or .pcd sweep, a folder of sweeps, or an ONNX test-data folder"
 )
 
@@ -65,9 +68,14 @@ class Item(NamedTuple):
     def is_folder_of_sweeps(self) -> bool:
         if not os.path.isdir(self.path):
             return False
-        with arrays.reading(self.path):
-            is_test_data = bool(arrays.test_data_files(self.path, "input"))
-            return not is_test_data and bool(sweeps.sweeps_in(self.path))
+        with reading(self.path):
+            return not test_data_files(self.path, "input") and bool(frames_in(self.path))
+
+    def files(self) -> list[Path]:
+        """Every file that it stands for."""
+        if os.path.isdir(self.path):
+            return test_data_files(self.path, "input") or frames_in(self.path)
+        return [self.path]
 
 
 class Feed:
@@ -75,42 +83,52 @@ class Feed:
 
     Args:
         inputs: The model's inputs.
-        columns: The columns of a sweep, if it has others than its input.
-        fields: How to make the input's columns from a sweep's.
-        names: A detector's name for each column of its points.
+        columns: The width of a sweep without names, if the user gave it.
+        fields: How to make the input's columns from a sweep's, if the user said so.
+        detector: What the model's metadata says, if it is a detector.
     """
 
     def __init__(
         self,
         inputs: Sequence[ModelInput],
         columns: int | None = None,
-        fields: Sequence[Term] | None = None,
-        names: Sequence[str] = (),
+        fields: Sequence[Formula] | None = None,
+        detector: DetectorModel | None = None,
     ) -> None:
         self.arrays: dict[str, Array] = {}
-        self.notes: dict[Path, list[str]] = {}
-        """For each sweep, lines on how it was read."""
+        self.sweeps: dict[Path, Prepared] = {}
+        """The files that were read as sweeps, with the lines on how."""
         self._inputs = {item.name: item for item in inputs}
-        self._columns, self._fields, self._names = columns, fields, names
+        self._columns, self._fields, self._detector = columns, fields, detector
 
     def add_all(self, items: Sequence[Item], sweep_follows: bool = False) -> None:
-        """Read files. Beside another sweep, or if one follows, no `.npy` file is taken for one."""
-        has_sweep = sweep_follows or any(sweeps.is_sweep(item.path) for item in items)
+        """Read files. Beside another sweep, or if one follows, no `.npy` file is taken for one.
+
+        A detector's points are always read as a sweep, whichever file gives them.
+        """
+        has_sweep = sweep_follows or any(is_frame_file(item.path) for item in items)
         # A file that says nothing of its input comes last, to take the one that is left.
         for item in sorted(items, key=self._is_anonymous):
-            with arrays.reading(item.path):
-                found = self._read(item, npy_may_be_sweep=not has_sweep)
-            for name, array in found.items():
-                if name in self.arrays:
-                    raise InputError(f"{item.path}: input {name!r} is given twice")
-                self.arrays[name] = _fit(array, self._input(name, item), item)
+            if is_frame_file(item.path):
+                self._add_sweep(read_frame(item.path), self.input_for(item), item)
+                continue
+            with reading(item.path):
+                arrays = self._read_arrays(item)
+            npy_may_be_sweep = not has_sweep and item.path.suffix.lower() == ".npy"
+            for name, array in arrays.items():
+                target = self._input(name, item)
+                is_sweep = npy_may_be_sweep and self._needs_shaping(array, target)
+                if is_sweep or self._point_input(target):
+                    self._add_sweep(Frame(array, path=item.path), target, item)
+                else:
+                    self._add(array, target, item)
 
     def with_sweep(self, item: Item) -> Feed:
         """A new feed, with the arrays so far and one sweep of a folder."""
         if not os.path.isfile(item.path):  # opening a pipe would wait for ever
             raise InputError(f"cannot read {item.path}: it is not a regular file")
         extended = copy.copy(self)
-        extended.arrays, extended.notes = dict(self.arrays), {}
+        extended.arrays, extended.sweeps = dict(self.arrays), {}
         extended.add_all([item])
         return extended
 
@@ -120,7 +138,7 @@ class Feed:
         if missing:
             listed = (f"{item.name!r} {item.dtype} {show(item.shape or ())}" for item in missing)
             raise InputError(f"no file gives input {', '.join(listed)}")
-        if self._fields and not self.notes:
+        if self._fields and not self.sweeps:
             raise InputError(f"--fields needs a sweep for an input of {len(self._fields)} columns")
         return self.arrays
 
@@ -135,7 +153,7 @@ class Feed:
         return [item.name for item in inputs if item.required and item.name not in self.arrays]
 
     def _is_anonymous(self, item: Item) -> bool:
-        has_one_array = item.path.suffix.lower() in (".npy", *sweeps.SUFFIXES)
+        has_one_array = is_frame_file(item.path) or item.path.suffix.lower() == ".npy"
         return has_one_array and not item.name and item.path.stem not in self._inputs
 
     def _input(self, name: str, item: Item) -> ModelInput:
@@ -147,57 +165,55 @@ class Feed:
             )
         return self._inputs[name]
 
-    def _read(self, item: Item, npy_may_be_sweep: bool) -> dict[str, Array]:
+    def _read_arrays(self, item: Item) -> dict[str, Array]:
         if item.path.is_dir():
-            files = arrays.test_data_files(item.path, "input")
+            files = test_data_files(item.path, "input")
             if not files:
                 raise ValueError(
                     "it holds no input_*.pb, and no .bin, .pcd or .npy sweep for `run`"
                 )
-            return arrays.read_test_data(files, self._unfilled())
-        if sweeps.is_sweep(item.path):
-            return self._read_sweep(item)
-        content = arrays.read_numpy(item.path, FORMATS)
+            return read_test_data(files, self._unfilled())
+        content = read_numpy(item.path, _FORMATS)
         if not isinstance(content, dict):
-            target = self.input_for(item)
-            is_npy = item.path.suffix.lower() == ".npy"
-            if is_npy and npy_may_be_sweep and self._needs_shaping(content, target):
-                return self._read_sweep(item)
-            return {target.name: content}
+            return {self.input_for(item).name: content}
         if not item.name:
             return content
         if item.name not in content and len(content) != 1:
             raise ValueError(f"it has no array {item.name!r}")
         return {item.name: content.get(item.name, next(iter(content.values())))}
 
+    def _point_input(self, target: ModelInput) -> PointInput | None:
+        """None unless the input is a detector's points."""
+        detector = self._detector
+        return detector.point_input if detector and detector.input_name == target.name else None
+
     def _needs_shaping(self, array: Array, target: ModelInput) -> bool:
         """Whether an array is a sweep that cannot go to its input as it is."""
         wanted = target.point_columns()
         if wanted is None or wanted < 3 or "float" not in (target.dtype or ""):
             return False
-        if array.dtype.names or self._names or (self._fields and len(self._fields) == wanted):
+        if array.dtype.names or (self._fields and len(self._fields) == wanted):
             return True
         has_sweeps_columns = array.ndim == 2 and array.shape[1] in (wanted, self._columns)
         return has_sweeps_columns and not may_match(array.shape, target.shape or ())
 
-    def _read_sweep(self, item: Item) -> dict[str, Array]:
-        target = self.input_for(item)
+    def _add_sweep(self, frame: Frame, target: ModelInput, item: Item) -> None:
         shape, wanted = target.shape or (), target.point_columns()
         if wanted is None:
-            raise ValueError(
-                f"input {target.name!r} is {show(shape)}, with no fixed number of columns"
+            raise InputError(
+                f"{item.path}: input {target.name!r} is {show(shape)}, with no fixed number of "
+                "columns"
             )
-        names = self._names if len(self._names) == wanted else ()
-        points, self.notes[item.path] = sweeps.read_sweep(
-            item.path,
-            wanted,
-            columns=self._columns,
-            fields=self._fields,
-            names=names,
-            keep_missing=not names,  # any model but a detector may give a row for each point
-        )
+        point_input = self._point_input(target) or PointInput(wanted)
+        prepared = prepare_points(frame, point_input, self._columns, self._fields)
+        self.sweeps[item.path] = prepared
         batch_axes = (1,) * (len(shape) - 2)
-        return {target.name: points.reshape(*batch_axes, *points.shape)}
+        self._add(prepared.points.reshape(*batch_axes, *prepared.points.shape), target, item)
+
+    def _add(self, array: Array, target: ModelInput, item: Item) -> None:
+        if target.name in self.arrays:
+            raise InputError(f"{item.path}: input {target.name!r} is given twice")
+        self.arrays[target.name] = _fit(array, target, item)
 
 
 def _fit(array: Array, target: ModelInput, item: Item) -> Array:

@@ -1,24 +1,28 @@
-"""What `convert` and `lower` share: inputs to fix, and saving the result."""
+"""A model's own files: finding them, fixing inputs from others, and saving the result."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import onnx
 
+from onnx_bev._errors import ModelError
 from onnx_bev._files import real_path, staged
 from onnx_bev._model_files.feeding import Feed, Item, ModelInput
-from onnx_bev._passes.files.loading import Loaded
+from onnx_bev._passes.files.loading import Loaded, from_proto
+from onnx_bev._passes.files.reading import read_proto
+from onnx_bev._passes.files.weights import external_tensors
 from onnx_bev._passes.fixing import fix_in_place
 from onnx_bev._passes.graph.values import dtype_of, shape_of
 
 
-def fix_from_files(loaded: Loaded, files: Sequence[str]) -> list[str]:
+def fix_from_files(loaded: Loaded, items: Sequence[Item]) -> list[str]:
     """Make the inputs that the files give constant, and return a line that says so."""
-    if not files:
+    if not items:
         return []
     feed = Feed(
         [
@@ -28,9 +32,18 @@ def fix_from_files(loaded: Loaded, files: Sequence[str]) -> list[str]:
             for value in loaded.model.graph.inputs
         ]
     )
-    feed.add_all([Item.parse(text) for text in files])
+    feed.add_all(items)
     fix_in_place(loaded, feed.arrays)
     return [f"fixed the inputs {', '.join(map(repr, feed.arrays))}"]
+
+
+def model_files(model: Path) -> Iterator[Path]:
+    """A model's own file, and those with its external data."""
+    yield model
+    with contextlib.suppress(ModelError):  # whoever opens the model reports that
+        loaded = from_proto(read_proto(model), model)
+        if loaded.files is not None:
+            yield from {loaded.files.locate(item.tensor) for item in external_tensors(loaded.model)}
 
 
 def save(loaded: Loaded, target: Path) -> str:

@@ -69,7 +69,7 @@ def sweep(name):
         "nuScenes": ("nuscenes/lidar.pcd.bin", 34688, 5),
     }[name]
     if REAL:
-        return read_bin(SHARED / "data" / file, columns)
+        return read_bin(SHARED / "data" / file).reshape(-1, columns)
     points = _street().points[np.linspace(0, len(_street().points) - 1, count).astype(int)]
     return np.hstack(
         [points + rng.normal(0, 0.02, points.shape), rng.random((count, columns - 3))]

@@ -109,7 +109,7 @@ def test_run_from_sweeps():
         ("run sweep.onnx pool.onnx", "not an .npy or .npz file, a .bin or .pcd sweep, a folder"),
         ("run sweep.onnx empty", "no input_*.pb"),
         ("run sweep.onnx odd.bin", "do not divide into rows of 4"),
-        ("run sweep.onnx five.pcd.bin", "nuScenes sweep of 5 columns"),
+        ("run sweep.onnx five.pcd.bin", "To drop the last ones, pass --columns 5"),
         ("convert strange.onnx out.npz", r"'Odd\x1b[2J'"),
         ("lower strange.onnx out.npz", "cannot lower 1 node"),
         ("run sweep.onnx odd.bin --atol 1", "go with --expect"),
@@ -152,7 +152,7 @@ def test_ops(capsys):
     assert "`max_radius`" in capsys.readouterr().out
 
 
-def test_lower_keeps_external_data_even_in_place():
+def test_lower_keeps_external_data():
     onnx.save(
         model_of(OP, CASE, constants=["feat"]),
         "pool.onnx",
@@ -163,28 +163,30 @@ def test_lower_keeps_external_data_even_in_place():
     for command, target in (
         ("convert", "other/pool.onnx"),
         ("lower", "other/lowered.onnx"),
-        ("lower", "pool.onnx"),
+        ("lower", "other/pool.onnx"),
     ):
         succeeds(command, "pool.onnx", target)
         assert onnx.load(target, load_external_data=False).graph.initializer[0].external_data
         assert_same(
             onnx_bev.InferenceSession(target).run(None, feeds(CASE, ["feat"])), reference(OP, CASE)
         )
-    assert_same(stock(onnx.load("pool.onnx")).run(None, feeds(CASE, ["feat"])), reference(OP, CASE))
+    assert_same(
+        stock(onnx.load("other/pool.onnx")).run(None, feeds(CASE, ["feat"])), reference(OP, CASE)
+    )
 
 
 def test_convert_says_what_it_did_and_keeps_permissions(capsys):
     onnx.save(test_fixing.MODEL, "theirs.onnx")
-    Path("theirs.onnx").chmod(0o600)
+    Path("ours.onnx").touch(0o600)
     np.savez("rig.npz", **test_fixing.CALIBRATION)
-    succeeds("convert", "theirs.onnx", "theirs.onnx", "--fix", "rig.npz")
+    succeeds("convert", "theirs.onnx", "ours.onnx", "--fix", "rig.npz")
     assert capsys.readouterr().out.splitlines() == [
         "fixed the inputs 'ranks_depth', 'ranks_feat', 'ranks_bev', 'starts', 'lengths'",
         "converted 1 bev_pool_v2 node to BEVPoolV3",
-        "wrote theirs.onnx",
+        "wrote ours.onnx",
     ]
-    assert [value.name for value in onnx.load("theirs.onnx").graph.input] == ["depth", "feat"]
-    assert Path("theirs.onnx").stat().st_mode & 0o777 == 0o600
+    assert [value.name for value in onnx.load("ours.onnx").graph.input] == ["depth", "feat"]
+    assert Path("ours.onnx").stat().st_mode & 0o777 == 0o600
 
 
 def test_damaged_models_end_in_no_traceback():

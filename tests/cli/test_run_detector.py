@@ -2,6 +2,7 @@
 
 import io
 import json
+import shlex
 import sys
 from pathlib import Path
 
@@ -73,7 +74,8 @@ def test_counts_and_json(capsys):
 
 def test_json_of_no_boxes_and_of_odd_ones():
     POINTS[:0].tofile("none.bin")
-    np.float32([[1, 2, 9, np.nan]]).tofile("odd.bin")
+    np.float32([[1, 2, 9, -1]]).tofile("odd.bin")
+    save_model(text=MODEL.replace("scores = Gather", "scores = Sqrt(fourth) fourth = Gather"))
     assert run("none.bin -o none.json") == run("odd.bin -o odd.json --picture odd.png") == 0
     assert load("none.json") == []
     assert [(box["class"], box["score"]) for box in load("odd.json")] == [("label 9", None)]
@@ -88,12 +90,29 @@ def test_json_without_metadata():
     assert load("outputs.json")["scores"] == [0.1, 0.5, 1]
 
 
-def test_damaged_metadata_does_not_stop_a_run(capsys):
-    model = parse(MODEL)
-    onnx.helper.set_model_props(model, {KEY: "{"})
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"classes": []},
+        {"columns": [{"name": name, "least": 0, "greatest": 10**400} for name in "xyzi"]},
+        {"columns": [{"name": name, "least": 0, "greatest": float("nan")} for name in "xyzi"]},
+        {"columns": [{"name": name, "least": 1, "greatest": 0} for name in "xyzi"]},
+        {"columns": [{"name": name, "least": 0, "greatest": 1} for name in "xyzit"]},
+        {"columns": []},
+        {"grid_range": [0, 1]},
+        {"age_column": "absent"},
+        {"unused_columns": [[]]},
+        {"drops_flagged_points": "no"},
+    ],
+)
+def test_damaged_metadata_stops_a_run_unless_the_fields_are_given(damage, capsys):
+    model = onnx.load("m.onnx")
+    saved = json.loads(model.metadata_props[0].value)
+    onnx.helper.set_model_props(model, {KEY: json.dumps(saved | damage)})
     onnx.save(model, "m.onnx")
-    assert run("one.bin") == 0
-    assert "is damaged" in capsys.readouterr().err
+    assert (run("one.bin"), run("one.bin --fields x,y,z,intensity")) == (1, 0)
+    error, warning = capsys.readouterr().err.splitlines()
+    assert "is damaged" in error and "--fields" in error and "is damaged" in warning
 
 
 def test_names_are_drawn_and_printed_as_text(capsys, monkeypatch):
@@ -112,25 +131,43 @@ def test_names_are_drawn_and_printed_as_text(capsys, monkeypatch):
     assert Image.open("out.png").size == (1024, 1024)
 
 
+STREET = np.random.default_rng(0).uniform([0, -20, 1, 0], [70, 20, 3, 1], (480, 4)).astype("f4")
+
+
 @pytest.mark.parametrize(
-    ("seen", "factors", "warned"),
+    ("seen", "stored"),
     [
-        (1, [1, 1, 1, 255], ["intensity"]),
-        (255, [1, 1, 1, 1], ["intensity"]),
-        (1, [1000, 1000, 1, 1], ["x", "y"]),
-        (1, [-3, 4, 1, 1.5], []),
-        (255, [1, 1, 1, 40], []),
-        (255, [1, 1, 1, 0], []),
-        (0, [1, 1, 1, 0.5], []),
+        (1, STREET * np.float32([1, 1, 1, 255])),
+        (255, STREET),
+        (1, STREET * np.float32([1000, 1000, 1000, 255])),
+        (1, np.column_stack([STREET * np.float32([1, 1, 1, 255]), STREET[:, 0].round()])),
     ],
+    ids=["up to 255", "up to 1", "millimetres", "five columns"],
 )
-def test_only_a_column_far_from_the_examples_is_warned_of(seen, factors, warned, capsys):
+def test_a_refusal_ends_in_the_flags_that_mend_it(seen, stored, capsys):
     save_model(last=("intensity", 0, seen))
-    points = np.random.default_rng(0).uniform([0, -20, 0, 0], [70, 20, 3, 1], (500, 4)) * factors
-    points[0, :2] = 1e6  # a stray point
-    np.save("a.npy", points)
-    assert run("a.npy") == 0
-    assert [line.split("'")[1] for line in capsys.readouterr().err.splitlines()] == warned
+    stored.tofile("a.bin")
+    assert run("a.bin -o out.npz") == 1 and not Path("out.npz").exists()
+    flags = shlex.split(capsys.readouterr().err.partition(", pass ")[2])
+    assert main(["run", "m.onnx", "a.bin", "-o", "out.npz", *flags]) == 0
+    np.testing.assert_allclose(np.load("out.npz")["boxes"][:, :3], STREET[:, :3], rtol=1e-6)
+    np.testing.assert_allclose(np.load("out.npz")["scores"], STREET[:, 3] * seen, rtol=1e-6)
+
+
+def test_a_detectors_points_are_checked_in_any_file(capsys):
+    bright = STREET * np.float32([1, 1, 1, 255])
+    np.savez("a.npz", points=bright)
+    Path("case").mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(bright), "case/input_0.pb")
+    assert run("a.npz") == run("case") == 1
+    assert run("a.npz --fields x,y,z,intensity/255") == 0
+
+
+def test_every_sweep_gets_its_warning(capsys):
+    for name in "ab":
+        np.save(f"sweeps/{name}.npy", np.vstack([POINTS, [1, 1, 1, np.inf]]))
+    assert run("sweeps") == 0
+    assert capsys.readouterr().err.count("warning: left out 1 of 4 points") == 2
 
 
 def test_the_columns_names_choose_fields_and_the_flag_overrules_them(capsys):
@@ -155,12 +192,11 @@ def test_a_folder_gives_npz_or_json_and_says_things_once(capsys):
     assert run("sweeps/ -o boxes/ --picture pictures/ --fields x,y,z,intensity*255") == 0
     printed = capsys.readouterr()
     assert printed.out.count("found Car 2") == 2
-    assert printed.err.count("took the fields") == printed.err.count("runs from") == 1
-    assert "b.npy: warning: column 'intensity' is out of range too" in printed.err
+    assert printed.err.count("took the fields") == 1
     assert printed.out.endswith("wrote 2 files to boxes and 2 files to pictures\n")
-    assert run("sweeps -o boxes --format json") == 0
-    assert names_in("boxes") == ["a.json", "a.npz", "b.json", "b.npz"]
-    assert len(load("boxes/b.json")) == 3
+    assert run("sweeps -o lists --format json") == 0
+    assert names_in("boxes") + names_in("lists") == ["a.npz", "b.npz", "a.json", "b.json"]
+    assert len(load("lists/b.json")) == 3
 
 
 def test_no_name_stops_a_folder(monkeypatch):

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from onnx_bev import InputError
-from onnx_bev.frames._points.fields import parse_fields
-from onnx_bev.frames._readers.sweeps import read_sweep, sweeps_in
+from onnx_bev._detector_info import PointFormat
+from onnx_bev.frames._points.formulas import parse_fields
+from onnx_bev.frames._points.preparing import PointInput, prepare_points
+from onnx_bev.frames._readers.paths import frames_in, read_frame
 from tests.support import python
 
 POINTS = np.float32([[1, 2, 3, 0.5], [4, 5, -6, 0.25]])
@@ -31,10 +33,11 @@ def in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def read(name, content=None, wanted=4, fields=None, **options):
+def read(name, content=None, wanted=4, fields=None, columns=None, names=None):
     if content is not None:
         Path(name).write_bytes(content)
-    return read_sweep(Path(name), wanted, fields=fields and parse_fields(fields), **options)
+    target = PointInput(wanted, names and PointFormat(names, None))
+    return prepare_points(read_frame(Path(name)), target, columns, fields and parse_fields(fields))
 
 
 def compressed(data):
@@ -116,7 +119,7 @@ def by_field(*numbers):
     ids=range(6),
 )
 def test_pcd_padding_and_fields_of_several_values(encoding, body):
-    points, notes = read("a.pcd", pcd(encoding, PADDED, body), wanted=6)
+    points, notes, _ = read("a.pcd", pcd(encoding, PADDED, body), wanted=6)
     assert points.tolist() == [[1, 2, -3, 255, 4, 5], [6, 7, 8, 51, 9, 10]]
     assert notes == ["took the fields x, y, z, Intensity, n_0, n_1"]
 
@@ -133,18 +136,15 @@ def test_a_pcd_with_long_and_short_repeats():
 
 def test_points_with_no_position_are_left_out_or_kept():
     content = pcd("ascii", without("POINTS", "WIDTH"), b"nan -nan NaN 0\n" + TEXT)
-    points, notes = read("a.pcd", content)
-    assert points.tolist() == POINTS.tolist() and notes[-1].startswith("left out")
-    assert len(read("a.pcd", keep_missing=True).points) == 3
-
-
-def test_data_past_the_headers_points_is_mentioned():
-    assert "left out 32 bytes" in read("a.pcd", pcd("binary") + POINTS.tobytes()).notes[0]
+    points, notes, _ = read("a.pcd", content, names=["x", "y", "z", "intensity"])
+    assert points.tolist() == POINTS.tolist() and notes[-1].startswith("left out 1 of 3")
+    assert len(read("a.pcd").points) == 3
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
+        (pcd("binary") + POINTS.tobytes(), "32 more bytes follow the 2 points"),
         (b"", "no DATA line"),
         (b"ply\n", "line 1 starts with 'ply'"),
         (pcd("binary", without("FIELDS")), "no FIELDS"),
@@ -184,7 +184,7 @@ def test_headers_that_promise_too_much_and_damaged_streams():
         tracemalloc.start()
         for path in pathlib.Path().iterdir():
             with pytest.raises(onnx_bev.InputError, match=path.name):
-                sweeps.read_sweep(path, 4)
+                sweeps.read_sweep(path)
         assert tracemalloc.get_traced_memory()[1] < 5e6
         tracemalloc.stop()
 
@@ -198,7 +198,7 @@ def test_headers_that_promise_too_much_and_damaged_streams():
 
 
 def test_fields_are_chosen_scaled_and_filled():
-    points, notes = read("a.pcd", pcd("binary"), 6, "-Y, x*2, z + 1.5, INTENSITY/0.25-1,0,-1e1")
+    points, notes, _ = read("a.pcd", pcd("binary"), 6, "-Y, x*2, z + 1.5, INTENSITY/0.25-1,0,-1e1")
     assert points.tolist() == [[-2, 2, 4.5, 1, 0, -10], [-5, 8, -4.5, 0, 0, -10]]
     assert notes == ["took the fields y*-1, x*2, z+1.5, intensity/0.25-1, 0, -10"]
 
@@ -229,11 +229,10 @@ def test_fields_that_do_not_fit(fields, cause):
 
 def test_a_detectors_names_choose_the_fields():
     content = pcd("ascii", "FIELDS ring x y z Speed reflectivity\n", b"1 2 3 4 5 6")
-    points, notes = read("a.pcd", content, 5, names=["x", "y", "z", "speed", "intensity"])
+    points, notes, _ = read("a.pcd", content, 5, names=["x", "y", "z", "speed", "intensity"])
     assert points.tolist() == [[2, 3, 4, 5, 6]] and len(notes) == 1
-    points, notes = read("a.pcd", content, 5, names=["x", "y", "z", "time", "speed"])
-    assert points.tolist() == [[2, 3, 4, 1, 5]]
-    assert "no field 'time', so the model gets 'ring'" in notes[0]
+    with pytest.raises(InputError, match=r"no field 'rcs'.*fields='x,y,z,0,Speed'"):
+        read("a.pcd", content, 5, names=["x", "y", "z", "rcs", "speed"])
 
 
 CLOUD = np.random.default_rng(0).uniform(-50, 50, (60, 4))
@@ -244,7 +243,7 @@ CLOUD = np.random.default_rng(0).uniform(-50, 50, (60, 4))
 )
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_a_bin_of_either_float_type(values, dtype):
-    points, notes = read("a.bin", values.astype(dtype).tobytes())
+    points, notes, _ = read("a.bin", values.astype(dtype).tobytes())
     assert np.array_equal(points, values.astype("f4"))
     assert ["float64" in note for note in notes] == [True] * (dtype == "f8")
 
@@ -254,7 +253,7 @@ def test_a_bin_of_either_float_type(values, dtype):
 def test_odd_float32_values_are_not_taken_for_float64(odd, where):
     values = CLOUD.astype("f4")
     values[where] = odd
-    assert read("a.bin", values.tobytes(), keep_missing=True).points.tobytes() == values.tobytes()
+    assert read("a.bin", values.tobytes(), columns=4).points.tobytes() == values.tobytes()
 
 
 def test_another_format_under_the_name_bin():
@@ -270,7 +269,7 @@ def test_npy_sweeps():
         assert points.dtype == np.float32 and points.tolist() == POINTS.tolist()
     np.save("a.npy", POINTS)
     assert read("a.npy", wanted=3, columns=4).points.tolist() == POINTS[:, :3].tolist()
-    for wanted, advice in ((3, "--columns 4"), (5, "--fields")):
+    for wanted, advice in ((3, "columns=4"), (5, "fields='x,y,z,intensity,0'")):
         with pytest.raises(InputError, match=advice):
             read("a.npy", wanted=wanted)
 
@@ -278,6 +277,6 @@ def test_npy_sweeps():
 def test_npy_files_are_sweeps_only_in_a_folder_without_others():
     for name in ("b.npy", "a.NPY", "._a.npy", "notes.txt"):
         Path(name).touch()
-    assert sweeps_in(Path()) == [Path("a.NPY"), Path("b.npy")]
+    assert frames_in(Path()) == [Path("a.NPY"), Path("b.npy")]
     Path("c.bin").touch()
-    assert sweeps_in(Path()) == [Path("c.bin")]
+    assert frames_in(Path()) == [Path("c.bin")]

@@ -61,7 +61,7 @@ def test_lidar_network(name, sweep, columns, tmp_path):
         xyz = streets.generate(1).points[::3]
         np.hstack([xyz, np.random.default_rng(0).random((len(xyz), 1), "f4")]).tofile(file)
     module.export(columns, path)
-    network, points = module.build(columns), read_bin(file, columns)
+    network, points = module.build(columns), read_bin(file).reshape(-1, columns)
     arrange = by_position if name == "pillar_detector" else list
     for session in sessions(path):
         for cloud in (points[::7], points):
@@ -81,7 +81,7 @@ def test_voxel_centerpoint(tmp_path):
     network, both = voxel_centerpoint.build(5), sessions(tmp_path / "network.onnx")
     cloud = np.pad(streets.generate(1).points[::3], [(0, 0), (0, 2)])
     if SHARED.is_dir():
-        cloud = read_bin(SHARED / "data/nuscenes/lidar.pcd.bin", 5)
+        cloud = read_bin(SHARED / "data/nuscenes/lidar.pcd.bin").reshape(-1, 5)
     expected = by_position([output.numpy() for output in network(torch.from_numpy(cloud))])
     assert len(expected[0]) > 20
     for session in both:

@@ -1,61 +1,142 @@
-"""Making a model's columns from a sweep's fields: as `--fields` says, or else by their names."""
+"""Choosing which of a sweep's fields goes into each of a model's columns."""
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
-import numpy as np
-
+from onnx_bev._detector_info import PointFormat
+from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
+from onnx_bev.frames._advice import NeedsArguments, NeedsWidth
+from onnx_bev.frames._points import layouts
+from onnx_bev.frames._points.formulas import ZERO, Formula, as_text
 
-USUAL_NAMES = ("x", "y", "z", "intensity")
-_NAMES_OF_INTENSITY = ("intensity", "scalar_intensity", "i", "reflectivity", "reflectance")
-_EXAMPLE = "--fields x,y,z,intensity/255,0"
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_CONSTANT = re.compile(rf"[-+]?{_NUMBER}")
-_FORMULA = re.compile(
-    rf"(?P<minus>-)?(?P<name>[^\W\d][\w.]*)"
-    rf"(?:\*(?P<times>-?{_NUMBER})|/(?P<over>-?{_NUMBER}))?(?P<plus>[-+]{_NUMBER})?"
-)
+NAMES_OF_INTENSITY = ("intensity", "scalar_intensity", "i", "reflectivity", "reflectance")
+_USUAL_NAMES = ("x", "y", "z", "intensity")
+_RING_PLACE = 4
+_MOST_LISTED = 20
 
 
-class Term(NamedTuple):
-    """One column of the model: `field * times / over + plus`, or only `plus` without a field."""
-
-    field: str | None
-    times: float = 1
-    over: float = 1
-    plus: float = 0
-
-    def __str__(self) -> str:
-        if self.field is None:
-            return f"{self.plus:.10g}"
-        times = f"*{self.times:.10g}" if self.times != 1 else ""
-        over = f"/{self.over:.10g}" if self.over != 1 else ""
-        plus = f"{self.plus:+.10g}" if self.plus else ""
-        return f"{self.field}{times}{over}{plus}"
+def name_by_place(rows: Array) -> dict[str, Array]:
+    """The columns of a sweep without names, as x, y, z, intensity, column5, column6 and so on."""
+    return {
+        _USUAL_NAMES[place] if place < len(_USUAL_NAMES) else f"column{place + 1}": column
+        for place, column in enumerate(rows.T)
+    }
 
 
-def parse_fields(text: str) -> list[Term]:
-    """The value of `--fields`. Raises a ValueError that names the part that is wrong."""
-    return [_parse_term(part) for part in text.split(",")]
+def as_given(fields: Collection[str], wanted: int, formulas: Sequence[Formula]) -> list[Formula]:
+    """The caller's formulas, with the sweep's own spelling of each field."""
+    if len(formulas) != wanted:
+        raise NeedsArguments(
+            f"the list of fields gives {len(formulas)} columns, but the model takes {wanted}",
+            "Give one for each, as in",
+            {"fields": as_text(_padded(formulas, wanted))},
+        )
+    for formula in formulas:
+        if formula.field and not _find(formula.field, fields):
+            raise InputError(f"it has no field {formula.field!r}; its fields are {_listed(fields)}")
+    return [item._replace(field=item.field and _find(item.field, fields)) for item in formulas]
 
 
-def _parse_term(text: str) -> Term:
-    compact = re.sub(r"\s*([-+*/])\s*", r"\1", text.strip())
-    if _CONSTANT.fullmatch(compact):
-        term = Term(None, plus=float(compact))
-    elif parts := _FORMULA.fullmatch(compact):
-        times = float(parts["times"] or 1) * (-1 if parts["minus"] else 1)
-        term = Term(parts["name"], times, float(parts["over"] or 1), float(parts["plus"] or 0))
-    else:
-        raise ValueError(f"{text!r} is not a field, a scaled field or a number, as in {_EXAMPLE}")
-    if term.over == 0 or not all(map(math.isfinite, (term.times, term.over, term.plus))):
-        raise ValueError(f"{text!r} does not give a finite number")
-    return term
+def by_place(
+    fields: Mapping[str, Array], wanted: int, point_format: PointFormat | None, width_is_meant: bool
+) -> list[Formula]:
+    """The first columns of a sweep without names. A detector gets the age 0 in place of a ring."""
+    formulas = _padded([Formula(name) for name in fields], wanted)
+    found = len(fields)
+    mismatch = f"it has {found} columns, but the model takes {wanted}"
+    if found < wanted and not (point_format and _can_be_zero(point_format, found)):
+        remedy = "Give a number for each that is missing, as in"
+        raise NeedsArguments(mismatch, remedy, {"fields": as_text(formulas)})
+    if found != wanted and not width_is_meant:
+        remedy = "To drop the last ones, pass" if found > wanted else "To add zeros, pass"
+        raise NeedsWidth(mismatch, remedy, found)
+
+    if point_format and found > _RING_PLACE and _age_place(point_format) == _RING_PLACE:
+        fifth = list(fields.values())[_RING_PLACE]
+        if layouts.is_ring(fifth):
+            formulas[_RING_PLACE] = ZERO
+    return formulas
+
+
+def by_usual_order(fields: Collection[str], wanted: int) -> list[Formula]:
+    """For a model that does not name its columns: x, y, z, intensity, and then the other fields."""
+    _require_position(fields, wanted)
+    matches = [_find(name, fields) for name in _USUAL_NAMES[:wanted]]
+    others = (field for field in fields if field not in matches)
+    matches += [None] * (wanted - len(matches))
+    formulas = [Formula(match or next(others, None)) for match in matches]
+    if len(fields) < wanted:
+        raise NeedsArguments(
+            f"its fields are {_listed(fields)}, but {wanted} are needed",
+            "Give a number for each that is missing, as in",
+            {"fields": as_text(formulas)},
+        )
+    return formulas
+
+
+def by_name(fields: Mapping[str, Array], point_format: PointFormat) -> list[Formula]:
+    """For a detector: the field of each column's name. The age is 0, as for a single sweep."""
+    names, age = point_format.columns, point_format.age_column
+    _require_position(fields, len(names))
+    names = [*"xyz", *names[3:]]
+    formulas = [ZERO if name == age else Formula(_match(name, fields)) for name in names]
+    missing = [
+        repr(name)
+        for name, formula in zip(names, formulas, strict=True)
+        if formula == ZERO and name != age and name not in point_format.unused_columns
+    ]
+    if missing:
+        raise NeedsArguments(
+            f"it has no field {' or '.join(missing)}; its fields are {_listed(fields)}",
+            "Say which field or number the detector gets instead, as in",
+            {"fields": as_text(formulas)},
+        )
+    if (place := _age_place(point_format)) is not None:
+        _refuse_dropping_ages(fields, formulas, place)
+    return formulas
+
+
+def _refuse_dropping_ages(fields: Mapping[str, Array], formulas: list[Formula], place: int) -> None:
+    for name, values in fields.items():
+        if Formula(name) not in formulas and layouts.may_be_ages(name, values):
+            raise NeedsArguments(
+                f"its field {name!r} may hold the ages of joined sweeps, or times within one sweep",
+                f"Times within one sweep need 0 in place of {name}. For ages, pass",
+                {"fields": as_text([*formulas[:place], Formula(name), *formulas[place + 1 :]])},
+            )
+
+
+def _require_position(fields: Collection[str], wanted: int) -> None:
+    if not all(_find(axis, fields) for axis in "xyz"):
+        raise NeedsArguments(
+            f"its fields are {_listed(fields)}, but x, y and z are needed",
+            "Say which to take, as in",
+            {"fields": as_text(_padded([Formula(name) for name in fields], wanted))},
+        )
+
+
+def _age_place(point_format: PointFormat) -> int | None:
+    age = point_format.age_column
+    return None if age is None else point_format.columns.index(age)
+
+
+def _can_be_zero(point_format: PointFormat, start: int) -> bool:
+    """Whether 0 is right for a single sweep in every column from `start` on."""
+    return {*point_format.columns[start:]} <= {
+        point_format.age_column,
+        *point_format.unused_columns,
+    }
+
+
+def _padded(formulas: Sequence[Formula], count: int) -> list[Formula]:
+    return [*formulas, *[ZERO] * count][:count]
+
+
+def _match(name: str, fields: Collection[str]) -> str | None:
+    spellings = [name, *(NAMES_OF_INTENSITY if name.casefold() in NAMES_OF_INTENSITY else ())]
+    return next(filter(None, (_find(spelling, fields) for spelling in spellings)), None)
 
 
 def _find(name: str, fields: Collection[str]) -> str | None:
@@ -65,60 +146,5 @@ def _find(name: str, fields: Collection[str]) -> str | None:
 
 
 def _listed(fields: Collection[str]) -> str:
-    return ", ".join(list(fields)[:20]) + (" and more" if len(fields) > 20 else "")
-
-
-def spelt_as_in(fields: Collection[str], terms: Sequence[Term]) -> list[Term]:
-    """The terms, with the file's own spelling of each field."""
-    for term in terms:
-        if term.field and not _find(term.field, fields):
-            raise ValueError(f"it has no field {term.field!r}; its fields are {_listed(fields)}")
-    return [term._replace(field=term.field and _find(term.field, fields)) for term in terms]
-
-
-def choose_terms(
-    fields: Collection[str], wanted: int, names: Sequence[str], notes: list[str]
-) -> list[Term]:
-    """The field for each of a model's columns, which have these `names` if it says so.
-
-    A column with no field of its name gets the next of the file's other fields.
-    """
-    if len(fields) < wanted or not all(_find(axis, fields) for axis in "xyz"):
-        raise ValueError(
-            f"its fields are {_listed(fields)}, but {wanted} are needed, with x, y and z. "
-            f"Choose, scale or fill them, as in {_EXAMPLE}"
-        )
-    if names:
-        matches = [_match(name, fields) for name in names]
-    else:
-        matches = [_find(name, fields) for name in USUAL_NAMES[:wanted]]
-    others = (field for field in fields if field not in matches)
-    chosen = [match or next(others) for match in matches + [None] * (wanted - len(matches))]
-    for name, match, field in zip(names, matches, chosen, strict=False):
-        if not match:
-            notes.append(
-                f"warning: it has no field {name!r}, so the model gets {field!r} in its place; "
-                "choose with --fields"
-            )
-    return [Term(field) for field in chosen]
-
-
-def _match(name: str, fields: Collection[str]) -> str | None:
-    spellings = [name, *(_NAMES_OF_INTENSITY if name.casefold() in _NAMES_OF_INTENSITY else ())]
-    return next(filter(None, (_find(spelling, fields) for spelling in spellings)), None)
-
-
-def evaluate(terms: Sequence[Term], columns: Mapping[str, Array]) -> Array:
-    """The terms as the columns of a float32 array."""
-    rows = len(next(iter(columns.values()), ()))
-    points = np.empty((rows, len(terms)), np.float32)
-    for place, term in enumerate(terms):
-        if term.field is None:
-            points[:, place] = term.plus
-        elif term == Term(term.field):  # arithmetic could change the bits of a packed colour
-            points[:, place] = columns[term.field]
-        else:
-            # In float64, so that an offset can bring a map's coordinates or a clock into range.
-            values = columns[term.field].astype(np.float64)
-            points[:, place] = values * term.times / term.over + term.plus
-    return points
+    more = " and more" if len(fields) > _MOST_LISTED else ""
+    return ", ".join(list(fields)[:_MOST_LISTED]) + more

@@ -1,46 +1,189 @@
-"""Noticing a sweep whose units are not those of the examples that a detector was exported with."""
+"""The values that a detector's columns usually have, and telling a sweep in other units.
+
+Wrong units move most of a column. Reflectors and stray returns move a few points, however far. So
+every test here counts points, and none looks at the extremes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from onnx_bev._detector_info import Column
+from onnx_bev._detector_info import OLDEST_AGE, Column, PointFormat
 from onnx_bev._opdef import Array
+from onnx_bev.frames._points.fields import NAMES_OF_INTENSITY
+from onnx_bev.frames._points.layouts import is_whole
 
-_MARGIN = 3
-"""A value is far outside a range if it is this many of its widths away."""
+_GREATEST_INTENSITY = {
+    "KITTI": 1,
+    "ONCE": 1,
+    "Waymo": 1,  # it has no limit, and a reflector gives thousands
+    "nuScenes": 255,
+    "Lyft": 255,  # it is 100 for every point
+    "Argoverse 2": 255,
+}
+_FULL_SCALES = (1, 255, 65535)
+_USUAL_PERCENTILES = (5, 95)
+
+_FAR_METRES = np.array([200, 200, 30])
+"""How far outside the grid most of a frame may lie in x, y and z."""
+_FAR_WIDTHS, _FAR_WIDTHS_IF_SIGNED = 3, 50
+"""How far outside its range a value may lie. A radar's velocity can be near 0 in the examples."""
 _LEAST_WIDTH = 1.0
-"""A column may have been constant in the examples, as the time is in a single sweep."""
-_LEAST_POINTS_TO_JUDGE_SCALE = 100
+"""A column may have been constant in the examples."""
+_LEAST_SHARE = 0.1
+"""Fewer of the points say nothing about a column's units."""
+_LEAST_FRACTIONS = 10
 
 
-def range_warnings(points: Array, columns: Sequence[Column]) -> dict[str, str]:
-    """A line for each column that is far from its range in the examples, by the column's name."""
-    warnings = {}
-    for place, (column, values) in enumerate(zip(columns, points.T, strict=False)):
-        finite = values[np.isfinite(values)].astype(np.float64)
-        # A lidar that sees farther does no harm, so a coordinate is judged by most of its points.
-        allowed_share = 0.5 if place < 3 else 0.01
-        is_far = _count_far_outside(finite, column) > allowed_share * len(finite)
-        if is_far or (place >= 3 and _is_scaled_to_one(finite, column)):
-            warnings[column.name] = (
-                f"warning: column {column.name!r} runs from {finite.min():.4g} to "
-                f"{finite.max():.4g}, but from {column.least:.4g} to {column.greatest:.4g} in the "
-                "model's examples; --fields can scale it or fill it, and --columns says how many "
-                "a .bin file has"
-            )
-    return warnings
+class Misfit(NamedTuple):
+    """A column in other units. `value * times / over + plus` is a guess at the right ones."""
+
+    place: int
+    problem: str
+    times: float = 1
+    over: float = 1
+    plus: float = 0
 
 
-def _count_far_outside(values: Array, column: Column) -> int:
-    margin = _MARGIN * max(column.greatest - column.least, _LEAST_WIDTH)
-    return int(((values < column.least - margin) | (values > column.greatest + margin)).sum())
+def data_set_columns(point_format: PointFormat) -> list[Column]:
+    """The columns whose range follows from the detector's data set."""
+    greatest = _GREATEST_INTENSITY.get(point_format.data_set or "")
+    if greatest is None or "intensity" not in point_format.columns:
+        return []
+    return [Column("intensity", 0, greatest, usual=(0, greatest))]
+
+
+def describe_columns(point_format: PointFormat, sweeps: Sequence[Array]) -> list[Column]:
+    """Each column's range in the sweeps, and its usual range.
+
+    That is the data set's, unless the sweeps are in other units, which their user then means.
+    """
+    known = {column.name: column for column in data_set_columns(point_format)}
+    columns = []
+    for name, column in zip(point_format.columns, np.concatenate(sweeps).T, strict=True):
+        values = column[np.isfinite(column)] if np.isfinite(column).any() else np.zeros(1)
+        fits_data_set = name in known and not _is_in_other_units(values, known[name])
+        usual = known[name].usual if fits_data_set else _usual_range(name, values)
+        columns.append(Column(name, float(values.min()), float(values.max()), usual))
+    return columns
+
+
+def _usual_range(name: str, values: Array) -> tuple[float, float]:
+    measured = values[values != 0] if np.mean(values != 0) > _LEAST_SHARE else values
+    low, high = np.percentile(measured.astype(np.float64), _USUAL_PERCENTILES).tolist()
+    if name.casefold() in NAMES_OF_INTENSITY and high > 1 and is_whole(values):
+        high = max(high, 255)  # whole numbers come from at least 8 bits, however dark the examples
+    return low, high
+
+
+def misfits(points: Array, point_format: PointFormat, known: Sequence[Column]) -> list[Misfit]:
+    """The columns of finite points that are far from the grid, or from their `known` range."""
+    found = list(_position_misfits(points[:, :3], point_format, known))
+    for column in known:
+        place = point_format.columns.index(column.name)
+        is_judged = column.name not in (point_format.age_column, *point_format.unused_columns)
+        if place >= 3 and is_judged and _is_in_other_units(points[:, place], column):
+            found.append(_value_misfit(place, points[:, place], column))
+    return found
+
+
+def age_misfit(points: Array, point_format: PointFormat) -> Misfit | None:
+    name = point_format.age_column
+    if name is None or name in point_format.unused_columns:
+        return None
+    place = point_format.columns.index(name)
+    ages = points[:, place]
+    if ((ages >= 0) & (ages <= OLDEST_AGE)).all():
+        return None
+    problem = (
+        f"{_runs(name, ages)}, but must be the age of each point's sweep, from 0 to "
+        f"{OLDEST_AGE:g} seconds"
+    )
+    return Misfit(place, problem)
+
+
+def _bounds(column: Column) -> tuple[float, float]:
+    return column.usual or (column.least, column.greatest)
+
+
+def _runs(name: str, values: Array) -> str:
+    return f"column {name!r} runs from {values.min():.4g} to {values.max():.4g}"
+
+
+def _is_in_other_units(values: Array, column: Column) -> bool:
+    return _is_far_outside(values, column) or _is_scaled_to_one(values, column)
+
+
+def _is_far_outside(values: Array, column: Column) -> bool:
+    """A 0 is the same in any units, so zeros count for little. Two points never decide."""
+    low, high = _bounds(column)
+    widths = _FAR_WIDTHS_IF_SIGNED if column.least < 0 else _FAR_WIDTHS
+    margin = widths * max(high - min(low, 0), _LEAST_WIDTH)
+    far = np.count_nonzero((values < min(low, 0) - margin) | (values > high + margin))
+    return bool(far > max(0.4 * np.count_nonzero(values), _LEAST_SHARE * len(values)) + 1.5)
 
 
 def _is_scaled_to_one(values: Array, column: Column) -> bool:
-    """An intensity up to 1 lies inside a range up to 255, and is just as wrong as the reverse."""
-    if len(values) < _LEAST_POINTS_TO_JUDGE_SCALE or column.least < 0 or column.greatest < 100:
+    """An intensity up to 1 lies inside a range up to 255, and is just as wrong as the reverse.
+
+    A dark frame differs from it by having whole numbers.
+    """
+    low, high = _bounds(column)
+    # With no usual range, a greatest value above 255 may be one reflector among values up to 1.
+    takes_large_values = high >= 16 if column.usual else 100 <= high <= 255
+    fractions = values[(values > 0) & (values < 1)]
+    if low < 0 or not takes_large_values or len(fractions) < _LEAST_FRACTIONS:
         return False
-    return bool(0 <= values.min() < values.max() <= 1)
+    return bool(np.ptp(fractions) > 0 and np.mean(values <= 1) >= 0.995)
+
+
+def _value_misfit(place: int, values: Array, column: Column) -> Misfit:
+    low, high = _bounds(column)
+    usual = f"{min(low, 0):.4g} to {high:.4g}"
+    problem = f"{_runs(column.name, values)}, but the detector takes about {usual}"
+    found, wanted = _full_scale(np.percentile(values, _USUAL_PERCENTILES[1])), _full_scale(high)
+    if column.least < 0 or values.min() < 0 or found is None or wanted is None:
+        return Misfit(place, problem)
+    return Misfit(place, problem, times=max(wanted / found, 1), over=max(found / wanted, 1))
+
+
+def _full_scale(high: float) -> int | None:
+    """The greatest value of a sensor whose values mostly stay below `high`."""
+    return next((scale for scale in _FULL_SCALES if high <= 2 * scale), None)
+
+
+def _position_misfits(
+    positions: Array, point_format: PointFormat, known: Sequence[Column]
+) -> Iterator[Misfit]:
+    returns = positions[positions.any(axis=1)]  # a beam that hits nothing may give 0, 0, 0
+    least, greatest = _usual_region(point_format, known)
+    is_far = ((returns < least - _FAR_METRES) | (returns > greatest + _FAR_METRES)).any(axis=1)
+    if is_far.sum() <= len(returns) / 2 + 1:
+        return
+    middle = np.median(returns, axis=0).astype(np.float64)
+    radius = np.median(np.linalg.norm(returns - middle, axis=1))
+    where = ", ".join(f"{value:.0f}" for value in middle)
+    problem = (
+        f"its points lie within about {radius:.0f} of ({where}), but the detector takes metres "
+        "from the lidar"
+    )
+    for place in range(3):
+        # Half of a street's points lie within 2 to 20 m of its middle.
+        if radius < 100:
+            yield Misfit(place, problem, plus=-round(middle[place]))
+        else:
+            yield Misfit(place, problem, over=100 if radius < 2000 else 1000)
+
+
+def _usual_region(point_format: PointFormat, known: Sequence[Column]) -> tuple[Array, Array]:
+    """The least and the greatest corner of a box around the lidar, the grid and the examples."""
+    corners = np.reshape([0, 0, 0, *(point_format.grid_range or ())], (-1, 3))
+    least, greatest = corners.min(axis=0).astype(float), corners.max(axis=0).astype(float)
+    for column in known:
+        if (axis := point_format.columns.index(column.name)) < 3:
+            low, high = _bounds(column)
+            least[axis], greatest[axis] = min(least[axis], low), max(greatest[axis], high)
+    return least, greatest

@@ -13,18 +13,15 @@ _OTHER_FORMATS = {b"\x93NUMPY": ".npy", b"# .PCD": ".pcd"}
 _LEAST_ZEROS = 16
 
 
-def read_bin(path: Path, columns: int) -> Array:
-    """The rows: float32, or float64 if the file is plainly that."""
+def read_bin(path: Path) -> Array:
+    """The values, in one axis: float32, or float64 if the file is plainly that."""
     data = np.fromfile(path, np.uint8)
     if suffix := _OTHER_FORMATS.get(data[:6].tobytes()):
         raise InputError(f"{path} holds a {suffix} file; give it that ending")
     dtype = np.dtype("<f8" if _is_float64(data) else "<f4")
-    if len(data) % (dtype.itemsize * columns):
-        raise InputError(
-            f"{path} has {len(data)} bytes, which do not divide into rows of {columns} "
-            f"{dtype.name} (KITTI has 4, nuScenes 5); give the file's count with --columns"
-        )
-    return data.view(dtype).reshape(-1, columns)
+    if len(data) % dtype.itemsize:
+        raise InputError(f"{path} is cut short: its {len(data)} bytes do not divide into float32")
+    return data.view(dtype)
 
 
 def _is_float64(data: Array) -> bool:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from onnx_bev._opdef import Array
-from onnx_bev.frames._readers import lzf
 from onnx_bev.frames._readers.pcd_header import Field, Header, read_header
 
 _Blocks = list[tuple[Field, Array]]
@@ -17,15 +16,15 @@ _Blocks = list[tuple[Field, Array]]
 _SIZES = struct.Struct("<II")
 
 
-def read_pcd(path: Path, notes: list[str]) -> dict[str, Array]:
-    """A file's columns by name, in its order and without padding. Warnings go to `notes`."""
+def read_pcd(path: Path) -> Array:
+    """A structured array of a file's fields, in its order and without padding."""
     with path.open("rb") as stream:
         header = read_header(stream)
         data = stream.read()
     if header.encoding == "ascii":
         blocks = _from_text(header, data)
     elif header.encoding == "binary":
-        blocks = _from_rows(header, data, notes)
+        blocks = _from_rows(header, data)
     elif header.encoding == "binary_compressed":
         blocks = _from_compressed(header, data)
     else:
@@ -36,7 +35,12 @@ def read_pcd(path: Path, notes: list[str]) -> dict[str, Array]:
         if name in columns:
             raise ValueError(f"it has two fields called {name!r}")
         columns[name] = column
-    return columns
+    if not columns:
+        raise ValueError("it has no fields but padding")
+    points = np.empty(len(blocks[0][1]), [(name, item.dtype) for name, item in columns.items()])
+    for name, column in columns.items():
+        points[name] = column
+    return points
 
 
 def _columns(blocks: _Blocks) -> Iterator[tuple[str, Array]]:
@@ -79,7 +83,7 @@ def _numbers(line: int, words: list[str], expected: int) -> list[float]:
         raise ValueError(f"line {line}: {error}") from None
 
 
-def _from_rows(header: Header, data: bytes, notes: list[str]) -> _Blocks:
+def _from_rows(header: Header, data: bytes) -> _Blocks:
     row_size = _row_size(header.fields)
     held = len(data) // row_size
     points = held if header.points is None else header.points
@@ -87,8 +91,9 @@ def _from_rows(header: Header, data: bytes, notes: list[str]) -> _Blocks:
         raise ValueError(f"it has {held} points, but its header says {points}")
     rest = data[points * row_size :]
     if rest.strip(b"\0\r\n"):  # PCL may fill the file's last page with zeros
-        notes.append(
-            f"warning: left out {len(rest)} bytes that follow the header's {points} points"
+        raise ValueError(
+            f"{len(rest)} more bytes follow the {points} points that its header gives, so its "
+            "POINTS or its SIZE is wrong"
         )
 
     layout = np.dtype([("", field.dtype, (field.values,)) for field in header.fields])
@@ -100,8 +105,10 @@ def _from_rows(header: Header, data: bytes, notes: list[str]) -> _Blocks:
 
 def _from_compressed(header: Header, data: bytes) -> _Blocks:
     """Unpacked, the file has the first field of every point, then the second, and so on."""
+    from onnx_bev.frames._readers import lzf  # it imports numba, which is slow
+
     if header.points == 0:  # writers differ in what follows the header then
-        return _from_rows(header, b"", [])
+        return _from_rows(header, b"")
     if len(data) < _SIZES.size:
         raise ValueError("it ends before its compressed points")
     packed_size, size = _SIZES.unpack_from(data)

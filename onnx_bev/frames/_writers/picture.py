@@ -1,4 +1,4 @@
-"""`run --picture`: finding the sweep and the boxes among a run's tensors, and drawing them."""
+"""Finding the sweep and the boxes among a run's tensors, and drawing them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.PngImagePlugin import PngInfo
 
+from onnx_bev._array_files import WRITER
 from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
@@ -28,7 +30,7 @@ def _the_rows(tensors: Mapping[str, Any], columns: int, word: str, what: str) ->
     if len(chosen) != 1:
         found = " and ".join(map(repr, chosen)) or "none"
         raise Error(
-            f"--picture needs one {what}, as floats [N, {columns} or more]. Of several, it takes "
+            f"a picture needs one {what}, as floats [N, {columns} or more]. Of several, it takes "
             f"the one with {word!r} in its name. Here it found {found}"
         )
     return next(iter(chosen.values())).astype(np.float64)
@@ -85,5 +87,7 @@ def write_picture(
     _caption_the_best(view, found)
     title = f"{len(boxes)} boxes; {width:.0f} m across, with x to the right and y up"
     view.legend({title: INK} | _legend(found))
+    text = PngInfo()
+    text.add_text("Software", WRITER)
     with staged(path) as temporary:
-        view.image.save(temporary, "PNG")
+        view.image.save(temporary, "PNG", pnginfo=text)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +12,11 @@ import onnx
 import torch
 
 from onnx_bev import _detector_info
-from onnx_bev._detector_info import Column, DetectorInfo
+from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
 from onnx_bev._passes.files.loading import load
+from onnx_bev.frames._points.ranges import describe_columns
 from onnx_bev.torch._detectors.detector import Detector
 from onnx_bev.torch._detectors.loading import upstream_errors
 from onnx_bev.torch._detectors.streamlining import streamline
@@ -25,7 +26,6 @@ from onnx_bev.torch._exporting.proof import Example, Proof
 from onnx_bev.torch._exporting.source_lines import Line
 
 _OUTPUTS = ["boxes", "scores", "labels"]
-_BOX_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
 _LEAST_ALLOWANCE = 1e-3
 """A millimetre. Showing that rounding explains a smaller error would take longer than the rest."""
 _SHIFT = (0.83, -0.47, 0.03)
@@ -61,21 +61,15 @@ def _made_frames(sweeps: list[Array]) -> dict[str, Array]:
     }
 
 
-def column_ranges(detector: Detector, sweeps: list[Array]) -> Iterator[Column]:
-    for name, values in zip(detector.columns, np.concatenate(sweeps).T, strict=True):
-        finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-        yield Column(name, float(finite.min()), float(finite.max()))
-
-
 def _describe(detector: Detector, sweeps: list[Array], box_width: int) -> DetectorInfo:
-    extras = [f"extra{number}" for number in range(len(_BOX_COLUMNS), box_width)]
-    return DetectorInfo(
+    point_format = detector.point_format
+    return DetectorInfo.describe(
         detector.project,
         detector.classes,
-        [*_BOX_COLUMNS, *extras][:box_width],
         detector.box_convention,
-        list(column_ranges(detector, sweeps)),
-        None if detector.grid_range is None else list(detector.grid_range),
+        box_width,
+        point_format,
+        describe_columns(point_format, sweeps),
     )
 
 

@@ -1,0 +1,83 @@
+"""The frames with which a detector is exported."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_bev._detector_info import Column, PointFormat
+from onnx_bev._errors import InputError
+from onnx_bev._opdef import Array
+from onnx_bev.frames._frame import Frame
+from onnx_bev.frames._points.formulas import parse_arguments
+from onnx_bev.frames._points.preparing import PointInput, prepare_points
+from onnx_bev.frames._points.ranges import data_set_columns, describe_columns
+from onnx_bev.frames._readers.paths import frame_files, read_frame
+
+FrameSource = str | os.PathLike[str] | Frame | Array
+"""A frame's file, a folder of them, a frame, or its points."""
+FrameSources = FrameSource | Iterable[FrameSource]
+
+
+class Examples(NamedTuple):
+    points: dict[str, Array]
+    """Each frame's points as the detector takes them, under a name for messages."""
+    columns: list[Column]
+    """The columns' ranges, for the detector's metadata."""
+    notes: list[str]
+    """How the frames were read. Each line starts with its frame's name."""
+    warnings: list[str]
+    """What seems to be wrong with them, in the same form."""
+
+
+def read_examples(
+    frames: FrameSources,
+    point_format: PointFormat,
+    *,
+    columns: int | None = None,
+    fields: str | None = None,
+) -> Examples:
+    """Read and check frames as a `Detector` would, against what the config tells of its points.
+
+    Args:
+        frames: One source or several.
+        point_format: What the detector takes.
+        columns: As for `Detector`.
+        fields: As for `Detector`.
+
+    Raises:
+        InputError: A frame cannot be read or does not fit the detector, or none has a point.
+    """
+    formulas = parse_arguments(columns, fields)
+    target = PointInput(len(point_format.columns), point_format, data_set_columns(point_format))
+    points: dict[str, Array] = {}
+    notes, warnings = [], []
+    for number, frame in enumerate(_frames(frames), 1):
+        prepared = prepare_points(frame, target, columns, formulas)
+        name = (
+            str(frame.path) if frame.path and str(frame.path) not in points else f"frame {number}"
+        )
+        points[name] = prepared.points
+        notes += [f"{name}: {line}" for line in prepared.notes]
+        warnings += [f"{name}: {line}" for line in prepared.warnings]
+    if not any(map(len, points.values())):
+        raise InputError("the sweeps hold no points, so the proof would be empty")
+    return Examples(points, describe_columns(point_format, list(points.values())), notes, warnings)
+
+
+def _frames(sources: FrameSources) -> Iterator[Frame]:
+    if isinstance(sources, str | os.PathLike):
+        yield from map(read_frame, frame_files(Path(sources)))
+    elif isinstance(sources, Frame):
+        yield sources
+    elif hasattr(sources, "__array__"):  # NumPy's, or a tensor
+        yield Frame(np.asarray(sources))
+    elif isinstance(sources, Iterable):
+        for source in sources:
+            yield from _frames(source)
+    else:
+        raise InputError(f"'frames' holds {sources!r:.60}, expected a path, a Frame or an array")

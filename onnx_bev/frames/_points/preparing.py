@@ -1,0 +1,182 @@
+"""From a frame's points as they are stored to the array that a model takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_bev._detector_info import Column, PointFormat
+from onnx_bev._errors import InputError
+from onnx_bev._opdef import Array
+from onnx_bev._opdef.shapes import show
+from onnx_bev.frames._advice import NeedsArguments, NeedsWidth
+from onnx_bev.frames._frame import Frame
+from onnx_bev.frames._points import checks, layouts, rows
+from onnx_bev.frames._points import fields as choosing
+from onnx_bev.frames._points.formulas import Formula, as_text, evaluate
+
+
+@dataclass(frozen=True)
+class PointInput:
+    """What is known of the points that a model takes. Only a detector tells more than the width."""
+
+    width: int
+    point_format: PointFormat | None = None
+    known_columns: Sequence[Column] = ()
+    """Those with a known range."""
+    needs_tanh: bool = False
+    """Whether the file leaves the tanh of Waymo's intensity to its caller."""
+
+
+class Prepared(NamedTuple):
+    """Points for a model, and lines for the user. The lines do not name the frame."""
+
+    points: Array
+    """float32 `[N, C]`."""
+    notes: list[str]
+    """How the frame was read."""
+    warnings: list[str]
+    """What seems to be wrong with it."""
+
+
+def prepare_points(
+    frame: Frame,
+    target: PointInput,
+    columns: int | None = None,
+    fields: Sequence[Formula] | None = None,
+) -> Prepared:
+    """Cut a frame's points into rows, choose the model's columns, and check them.
+
+    Args:
+        frame: It is not changed.
+        target: What the model takes.
+        columns: The width of points without names. With it, their width is not questioned.
+        fields: A formula for each of the model's columns. With it, their range is not questioned.
+
+    Raises:
+        NeedsArguments: The points need `columns` or `fields`, and it says which values.
+        InputError: No argument can mend them.
+    """
+    source = "" if frame.path is None else f"{frame.path}: "
+    try:
+        return _prepare(frame, target, columns, fields)
+    except NeedsArguments as error:
+        refusal = error
+        if isinstance(error, NeedsWidth):
+            refusal = _with_next_refusal(error, frame, target, fields)
+        arguments = {"columns": columns, **refusal.arguments} if columns else refusal.arguments
+        raise NeedsArguments(source + refusal.problem, refusal.remedy, arguments) from None
+    except InputError as error:
+        raise InputError(f"{source}{error}") from None
+
+
+def _with_next_refusal(
+    first: NeedsWidth, frame: Frame, target: PointInput, fields: Sequence[Formula] | None
+) -> NeedsArguments:
+    """Try the advised width, so that the user learns at once if the fields are needed too."""
+    try:
+        _prepare(frame, target, first.columns, fields)
+    except NeedsArguments as second:
+        problem = f"{first.problem}. Read so, {second.problem}"
+        return NeedsArguments(problem, second.remedy, {**first.arguments, **second.arguments})
+    except InputError:
+        pass  # the user sees that one after mending the first
+    return first
+
+
+# A NaN or an overflow is in the user's data, and is no reason for NumPy to print our source.
+@np.errstate(all="ignore")
+def _prepare(
+    frame: Frame, target: PointInput, columns: int | None, given: Sequence[Formula] | None
+) -> Prepared:
+    notes: list[str] = []
+    if frame.points.dtype.names:
+        fields, formulas = _from_named(frame.points, target, given)
+    else:
+        fields, formulas = _from_unnamed(frame, target, columns, given, notes)
+    if frame.points.dtype.names or formulas != [Formula(name) for name in fields]:
+        notes.append(f"took the fields {as_text(formulas).replace(',', ', ')}")
+    points = evaluate(formulas, fields)
+
+    point_format = target.point_format
+    if point_format is None:  # it may give a row for each point, so none is left out
+        if not np.isfinite(points[:, :3]).all():
+            notes.append("kept the points with no finite position")
+        return Prepared(points, notes, [])
+
+    warnings: list[str] = []
+    points = checks.without_non_finite(points, point_format, notes, warnings)
+    if given is None:
+        if target.needs_tanh:
+            checks.refuse_raw_intensity(points)
+        checks.refuse_other_units(points, formulas, point_format, target.known_columns)
+    checks.refuse_wrong_ages(points, formulas, point_format)
+    warnings += checks.grid_warnings(points, point_format)
+    return Prepared(points, notes, warnings)
+
+
+def _from_named(
+    stored: Array, target: PointInput, given: Sequence[Formula] | None
+) -> tuple[dict[str, Array], list[Formula]]:
+    """The fields of a structured array, and a formula for each of the model's columns."""
+    names = [name for name in stored.dtype.names or () if stored.dtype[name].kind in "iuf"]
+    fields = {name: stored[name].ravel() for name in names}
+    if given is not None:
+        return fields, choosing.as_given(fields, target.width, given)
+    if target.point_format:
+        return fields, choosing.by_name(fields, target.point_format)
+    return fields, choosing.by_usual_order(fields, target.width)
+
+
+def _from_unnamed(
+    frame: Frame,
+    target: PointInput,
+    columns: int | None,
+    given: Sequence[Formula] | None,
+    notes: list[str],
+) -> tuple[dict[str, Array], list[Formula]]:
+    """The columns of a plain array as fields, and a formula for each of the model's columns."""
+    point_format = target.point_format
+    table = _rows(frame, target, columns)
+    if frame.path and frame.path.suffix.lower() == ".bin" and table.dtype == np.float64:
+        notes.append("read it as float64, since its numbers make no sense as float32")
+
+    width_is_meant = columns == table.shape[1]
+    if point_format and layouts.has_waymo_flag(table, point_format):
+        table, width_is_meant = _without_waymo_flag(table, point_format, given, notes), True
+    fields = choosing.name_by_place(table)
+    if given is not None:
+        return fields, choosing.as_given(fields, target.width, given)
+    return fields, choosing.by_place(fields, target.width, point_format, width_is_meant)
+
+
+def _rows(frame: Frame, target: PointInput, columns: int | None) -> Array:
+    stored = frame.points
+    if stored.dtype.kind not in "iuf" or stored.ndim == 0 or set(stored.shape[:-2]) - {1}:
+        raise InputError(f"the points are {stored.dtype} {show(stored.shape)}, not rows of numbers")
+    if stored.ndim == 1 and columns:
+        return rows.cut_as_told(stored, columns)
+    if stored.ndim == 1:
+        return rows.cut_as_likely(stored, target.width, frame.path, target.point_format)
+    table: Array = stored.reshape(stored.shape[-2:])
+    if table.shape[1] == 0:
+        raise InputError(f"the points have shape {show(stored.shape)}, with no columns")
+    if target.point_format and columns != table.shape[1]:
+        rows.refuse_wrong_cut(table)
+    return table
+
+
+def _without_waymo_flag(
+    table: Array, point_format: PointFormat, given: Sequence[Formula] | None, notes: list[str]
+) -> Array:
+    """The flag's column stays only for a caller's formulas, or a detector that takes it."""
+    is_kept = table[:, -1] == layouts.NOT_FLAGGED
+    if point_format.drops_flagged_points and not is_kept.all():
+        notes.append(f"left out {np.count_nonzero(~is_kept)} points in no-label zones")
+        table = table[is_kept]
+    sixth = point_format.columns[layouts.WAYMO_WIDTH - 1 : layouts.WAYMO_WIDTH]
+    takes_the_flag = bool(sixth) and point_format.age_column not in sixth
+    return table if given is not None or takes_the_flag else table[:, :-1]
