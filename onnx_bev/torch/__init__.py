@@ -31,7 +31,6 @@ from onnx_bev.torch._attention import *  # noqa: F403
 from onnx_bev.torch._boxes import *  # noqa: F403
 from onnx_bev.torch._cameras import *  # noqa: F403
 from onnx_bev.torch._detectors.loading import load_detector
-from onnx_bev.torch._exporting.attempts import export
 from onnx_bev.torch._inside import *  # noqa: F403
 from onnx_bev.torch._neighbours import *  # noqa: F403
 from onnx_bev.torch._nms import *  # noqa: F403
@@ -39,6 +38,7 @@ from onnx_bev.torch._nodes import translation_table
 from onnx_bev.torch._overlaps import *  # noqa: F403
 from onnx_bev.torch._points import *  # noqa: F403
 from onnx_bev.torch._pooling import *  # noqa: F403
+from onnx_bev.torch._proof.exporting import export
 from onnx_bev.torch._scatter import *  # noqa: F403
 from onnx_bev.torch._select import *  # noqa: F403
 from onnx_bev.torch._sparse import *  # noqa: F403

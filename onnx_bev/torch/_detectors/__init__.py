@@ -1,1 +1,1 @@
-"""OpenPCDet's and MMDetection3D's detectors, from a config and a checkpoint to a file."""
+"""A detector, from its config and checkpoint to a proved file. Nothing in it knows a project."""

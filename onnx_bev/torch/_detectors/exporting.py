@@ -16,14 +16,14 @@ from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
 from onnx_bev._passes.files.loading import load
+from onnx_bev._passes.streamlining import streamline
 from onnx_bev.frames._points.ranges import describe_columns
-from onnx_bev.torch._detectors.detector import Detector
 from onnx_bev.torch._detectors.loading import upstream_errors
-from onnx_bev.torch._detectors.streamlining import streamline
-from onnx_bev.torch._exporting import attempts
-from onnx_bev.torch._exporting.examples import FlatModel
-from onnx_bev.torch._exporting.proof import Example, Proof
-from onnx_bev.torch._exporting.source_lines import Line
+from onnx_bev.torch._detectors.module import Detector
+from onnx_bev.torch._export.source_lines import Line
+from onnx_bev.torch._proof import exporting
+from onnx_bev.torch._proof.flat_model import FlatModel
+from onnx_bev.torch._proof.proof import Example, Proof
 
 _OUTPUTS = ["boxes", "scores", "labels"]
 _LEAST_ALLOWANCE = 1e-3
@@ -122,7 +122,7 @@ def export_detector(
     arrays = list(sweeps.values())
     traceable = FlatModel(detector, [torch.empty(0)])
     reference = FlatModel(detector.unpatched, [torch.empty(0)])
-    with attempts.for_export(traceable):
+    with exporting.for_export(traceable):
         examples, skipped = _examples(reference, sweeps, step)
         traced = max(examples, key=lambda example: len(example.expected[0]))
         if not len(traced.expected[0]):
@@ -148,7 +148,7 @@ def export_detector(
         info = _describe(detector, arrays, traced.expected[0].shape[1])
         step("exporting")
         finish = functools.partial(_finish, info, detector.notes)
-        guarded = attempts.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
+        guarded = exporting.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
 
     warnings = [f"upstream's own code fails on {name}, so that was left out" for name in skipped]
     return Report(

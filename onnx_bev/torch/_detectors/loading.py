@@ -13,9 +13,9 @@ import torch
 
 from onnx_bev._errors import Error, InputError
 from onnx_bev.torch._detectors.checkpoints import load_weights, read_weights
-from onnx_bev.torch._detectors.detector import Detector, on_the_cpu
-from onnx_bev.torch._detectors.mmdetection3d import MmDetector
-from onnx_bev.torch._detectors.openpcdet import OpenPcDetector
+from onnx_bev.torch._detectors.module import Detector, on_the_cpu
+from onnx_bev.torch._projects.mmdetection3d.detector import MmDetector
+from onnx_bev.torch._projects.openpcdet.detector import OpenPcDetector
 from onnx_bev.torch._standing_in.importing import stand_in
 
 _BY_SUFFIX = {".yaml": OpenPcDetector, ".yml": OpenPcDetector, ".py": MmDetector}

@@ -1,0 +1,1 @@
+"""Making an upstream project import, run and trace here. Nothing in it knows a project."""

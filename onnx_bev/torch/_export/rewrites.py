@@ -1,0 +1,206 @@
+"""Calls that an exporter lacks or gets wrong, rewritten while a model is exported.
+
+OpenPCDet's and MMDetection3D's detectors make all of them, so their users could not avoid them
+without editing those projects.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from onnx_bev.torch._export.assignments import set_item
+from onnx_bev.torch._export.modes import Call, Mode, tensors_in
+
+_Mends = Mapping[Any, Callable[..., Any]]
+
+
+def _pooling(pool: Callable[..., Tensor], axes: int) -> Callable[..., Tensor]:
+    """ONNX needs a batch axis, and a window that is fixed, unlike one such as `[1, x.size(3)]`."""
+
+    def mended(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
+        is_listed = isinstance(kernel_size, Sequence)
+        window = [int(size) for size in kernel_size] if is_listed else int(kernel_size)
+        if input.dim() == 1 + axes:
+            return pool(input[None], window, *args, **kwargs)[0]
+        return pool(input, window, *args, **kwargs)
+
+    return mended
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda tensor, *args, **kwargs: tensor.copy_(function(tensor, *args, **kwargs))
+
+
+def _multiply_in_place(tensor: Tensor, other: Any) -> Tensor:
+    """`mask *= other` stands for "and". ONNX cannot multiply bools."""
+    return tensor.copy_(tensor & other) if tensor.dtype == torch.bool else tensor.mul_(other)
+
+
+def _unique(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """onnxruntime has Unique for int64, and not for the narrower integers."""
+    if input.is_floating_point() or input.dtype == torch.int64:
+        return torch.unique(input, *args, **kwargs)
+    results = torch.unique(input.long(), *args, **kwargs)
+    if isinstance(results, Tensor):
+        return results.to(input.dtype)
+    return (results[0].to(input.dtype), *results[1:])
+
+
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
+    """With a repeated index, one exporter's form keeps one term and the other's races."""
+    along_dim = [-1 if axis == dim % input.dim() else 1 for axis in range(input.dim())]
+    places = index.long().reshape(along_dim).expand_as(source)
+    return input.scatter_add(dim, places, source if alpha == 1 else source * alpha)
+
+
+def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    places = input.long()
+    length: Any = torch.cat([places + 1, torch.tensor([minlength])]).max()  # traced, as a size
+    terms = torch.ones_like(places) if weights is None else weights
+    return terms.new_zeros(length).scatter_add(0, places, terms)
+
+
+def _roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    """The exporter needs the axes to be named."""
+    if dims == ():
+        return input.flatten().roll(shifts, 0).reshape(input.shape)
+    return input.roll(shifts, dims)
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """If `key is value`, PyTorch takes a short cut whose export keeps the example's length."""
+    return functional.multi_head_attention_forward(query, key, value.clone(), *args, **kwargs)
+
+
+def _full(size: Any, fill_value: Any, **kwargs: Any) -> Tensor:
+    """Unless it is told the type, the exporter makes floats of integers."""
+    dtype = kwargs.pop("dtype", None) or torch.as_tensor(fill_value).dtype
+    return torch.full(size, fill_value, dtype=dtype, **kwargs)
+
+
+def _inverse(input: Tensor) -> Tensor:
+    """Gauss-Jordan elimination on `[input | identity]`, with the largest pivot in each column."""
+    size = int(input.shape[-1])
+    identity = torch.eye(size, dtype=torch.float64)
+    rows = torch.cat([input.double(), identity.expand_as(input)], -1)
+    is_unused, pivots = torch.ones_like(rows[..., :1]), []
+    for column in range(size):
+        entries = rows[..., column : column + 1]
+        best = (entries.abs() * is_unused).float().argmax(-2, keepdim=True)
+        is_pivot = (torch.arange(size)[:, None] == best).double()
+        pivot_row = (rows * is_pivot).sum(-2, keepdim=True)
+        pivot_row = pivot_row / pivot_row[..., column : column + 1]
+        # This clears the column in the other rows, and turns the pivot's row into `pivot_row`.
+        rows = rows - (entries - is_pivot) * pivot_row
+        is_unused = is_unused - is_pivot
+        pivots.append(is_pivot)
+    # No rows were swapped. So row i of the inverse stands where column i had its pivot.
+    return (torch.cat(pivots, -1).transpose(-1, -2) @ rows[..., size:]).to(input.dtype)
+
+
+def _atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The exporter's form gives NaN for the zeros that pad a voxel, and -pi for (0, -1)."""
+
+    def is_negative(x: Tensor) -> Tensor:
+        return (x < 0) | (1 / x < 0)  # also true of -0.0
+
+    angle = (input / other).masked_fill(input == 0, 0).atan()
+    turned = torch.where(is_negative(input), angle - torch.pi, angle + torch.pi)
+    return torch.where(is_negative(other), turned, angle)
+
+
+def _linspace(start: Any, end: Any, steps: Any, **kwargs: Any) -> Tensor:
+    """The exporter divides by `steps - 1`, which makes a single step NaN."""
+    if isinstance(steps, int) and steps == 1:
+        return torch.linspace(start, end, 2, **kwargs)[:1]
+    return torch.linspace(start, end, steps, **kwargs)
+
+
+def _stacked(data: Any, dtype: torch.dtype) -> Tensor:
+    """Nested lists of numbers, each of which may be a tensor of one element."""
+    if isinstance(data, list | tuple):
+        return torch.stack([_stacked(item, dtype) for item in data])
+    if isinstance(data, Tensor):
+        return data.detach().to(dtype).reshape(())
+    return torch.tensor(data, dtype=dtype)
+
+
+def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
+    """`torch.tensor(x)`, of a tensor or a list of sizes, is recorded as a constant. A copy is not.
+
+    `slot` is where `make` takes its data.
+    """
+
+    def mended(*args: Any, **kwargs: Any) -> Tensor:
+        made, data = make(*args, **kwargs), args[slot : slot + 1]
+        if not list(tensors_in(data)):
+            return made
+        if isinstance(data[0], Tensor):
+            return made if make is torch.as_tensor else data[0].detach().to(made.dtype).clone()
+        return _stacked(data[0], made.dtype)
+
+    return mended
+
+
+FOR_THE_DEFAULT_EXPORTER: _Mends = {
+    **dict.fromkeys([torch.index_add, Tensor.index_add], _index_add),
+    Tensor.index_add_: _in_place(_index_add),
+    **dict.fromkeys([torch.unique, Tensor.unique], _unique),
+    **dict.fromkeys([torch.inverse, torch.linalg.inv, Tensor.inverse], _inverse),
+}
+FOR_THE_TRACING_EXPORTER: _Mends = {
+    **FOR_THE_DEFAULT_EXPORTER,
+    Tensor.__setitem__: set_item,
+    # The trace would lose sight of these two, and keep the example's values.
+    Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
+    Tensor.__deepcopy__: lambda tensor, memo: tensor.detach().clone(),
+    **dict.fromkeys([Tensor.__iand__, Tensor.bitwise_and_], _in_place(operator.and_)),
+    **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
+    **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
+    **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
+    **dict.fromkeys([torch.atan2, Tensor.atan2], _atan2),
+    **dict.fromkeys([torch.bincount, Tensor.bincount], _bincount),
+    **dict.fromkeys([torch.roll, Tensor.roll], _roll),
+    functional.multi_head_attention_forward: _attention,
+    torch.full: _full,
+    torch.linspace: _linspace,
+    torch.tensor: _from_data(torch.tensor, 0),
+    torch.as_tensor: _from_data(torch.as_tensor, 0),
+    Tensor.new_tensor: _from_data(Tensor.new_tensor, 1),
+    **{
+        pool: _pooling(pool, axes)
+        for axes in (1, 2, 3)
+        for pool in (getattr(functional, f"{kind}_pool{axes}d") for kind in ("max", "avg"))
+    },
+}
+
+
+class Mending(Mode):
+    """Inside it, those calls take forms that mean the same and export rightly."""
+
+    def __init__(self, mends: _Mends) -> None:
+        super().__init__()
+        self._mends = mends
+
+    def handle(self, call: Call) -> Any:
+        return call._replace(function=self._mends.get(call.function, call.function)).run()
+
+
+class SqueezingForCertain(Mode):
+    """The exporter makes `squeeze(axis)` an If, whose result has no known rank.
+
+    Here Python asks whether the axis has size 1, which is guarded unless the file fixes that size.
+    """
+
+    def handle(self, call: Call) -> Any:
+        axes = [*call.args[1:], *call.kwargs.values()]
+        if call.name != "squeeze" or len(axes) != 1 or type(axes[0]) is not int:
+            return call.run()
+        tensor, sizes = call.args[0], list(call.args[0].shape)
+        return tensor.reshape(sizes) if sizes and sizes.pop(axes[0]) == 1 else tensor

@@ -1,1 +1,0 @@
-"""`onnx_bev.torch.export`: exporting, and proving the file before it is written."""

@@ -1,0 +1,250 @@
+"""OpenPCDet's detectors."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from onnx_bev._errors import InputError
+from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
+from onnx_bev.torch._detectors import sampling
+from onnx_bev.torch._detectors.module import Detections, Detector
+from onnx_bev.torch._points import voxelization
+from onnx_bev.torch._projects.openpcdet import data_sets, patches
+
+_BASE = "_BASE_CONFIG_"
+_FAR = 40.0
+"""`sample_points` keeps all the points from this distance on."""
+_RANDOM_STEPS = ("sample_points", "shuffle_points")
+_OTHER_STEPS = (
+    "mask_points_and_boxes_outside_range",
+    "transform_points_to_voxels",
+    "transform_points_to_voxels_placeholder",
+)
+_CAMERAS, _FRAMES = "it needs cameras", "it needs several frames"
+_REFUSED_OPTIONS = {
+    "CAMERA_CONFIG": _CAMERAS,
+    "IMAGE_BACKBONE": _CAMERAS,
+    "USE_IMG": _CAMERAS,
+    "DOUBLE_FLIP": "it flips the frame at test time",
+    "ONEHOT_TIMESTAMP": "a point's age must be one column",
+    "filter_sweeps": "join only the sweeps that you want",
+}
+_REFUSED_MODULES = {"ImageVFE": _CAMERAS, "MPPNet": _FRAMES, "MPPNetE2E": _FRAMES}
+
+
+def _import_project(config: Path) -> Path:
+    """Returns the checkout."""
+    root = put_on_the_path("pcdet", config)
+    if root is None:
+        raise InputError(
+            f"{config} is a config of OpenPCDet, but no folder above it holds the package pcdet, "
+            "and none on PYTHONPATH does"
+        )
+    # It asks git for its version in the current folder, and git complains if that is another.
+    with needing_packages("pcdet"), mock.patch.dict(os.environ, GIT_DIR=str(root / ".git")):
+        for name in ("config", "datasets", "models"):
+            importlib.import_module(f"pcdet.{name}")
+    return root
+
+
+def _sections(settings: Any) -> Iterator[dict[str, Any]]:
+    """Every dict in a config."""
+    if isinstance(settings, dict):
+        yield settings
+    if isinstance(settings, dict | list):
+        for part in settings.values() if isinstance(settings, dict) else settings:
+            yield from _sections(part)
+
+
+def _base_config(name: str, config: Path, root: Path) -> Path:
+    """Upstream opens it from the current folder. Failing that, try where training may have started.
+
+    The folders above the config come before the checkout, since a user's edited copy of `cfgs/`
+    has the same names as the stock one.
+    """
+    for folder in (Path(), *config.absolute().parents, root / "tools", root):
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(
+        f"{config} has the {_BASE} {name!r}, which is not in the current folder, above the "
+        f"config or in {root}; start in the folder that training was started in"
+    )
+
+
+def _read_config(path: Path, root: Path) -> Any:
+    import yaml
+    from easydict import EasyDict
+    from pcdet.config import merge_new_config
+
+    settings = yaml.safe_load(path.read_bytes())
+    for section in (section for section in _sections(settings) if _BASE in section):
+        section[_BASE] = str(_base_config(section[_BASE], path, root))
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} is not a config of OpenPCDet")
+    config = EasyDict()
+    merge_new_config(config, settings)
+    if missing := [key for key in ("CLASS_NAMES", "DATA_CONFIG", "MODEL") if key not in config]:
+        raise InputError(f"{path} is not a detector's config: it has no {' and no '.join(missing)}")
+    return config
+
+
+def _refuse_what_we_lack(config: Any) -> None:
+    for section in _sections([config.MODEL, config.DATA_CONFIG]):
+        if why := _REFUSED_MODULES.get(section.get("NAME", "")):
+            raise refuse(section["NAME"], why)
+        for option, why in _REFUSED_OPTIONS.items():
+            if section.get(option):
+                raise refuse(option, why)
+    for step in config.DATA_CONFIG.DATA_PROCESSOR:
+        if step.NAME not in (*_RANDOM_STEPS, *_OTHER_STEPS):
+            raise refuse(f"the step {step.NAME!r}")
+    encoding = config.DATA_CONFIG.POINT_FEATURE_ENCODING.encoding_type
+    if encoding != "absolute_coordinates_encoding":
+        raise refuse(f"the encoding {encoding!r}")
+
+
+def _notes(data: Any, loader_runs: bool) -> Iterator[str]:
+    if data.get("FOV_POINTS_ONLY"):
+        yield "FOV_POINTS_ONLY needs each frame's calibration: crop to the camera's view beforehand"
+    if not loader_runs:
+        yield (
+            f"{data.get('DATASET')} cannot read a sweep without its data set. If it changes the "
+            "points as it reads them, such as by scaling intensity, do that beforehand"
+        )
+    for step in data.DATA_PROCESSOR:
+        if step.NAME == "sample_points" and step.NUM_POINTS["test"] != -1:
+            yield sampling.note(step.NUM_POINTS["test"])
+
+
+def _sampled(points: Tensor, step: Any) -> Tensor:
+    count = step.NUM_POINTS["test"]
+    return points if count == -1 else sampling.sample_evenly(points, count, _FAR)
+
+
+def _shuffles(step: Any) -> bool:
+    if step.NAME == "sample_points":
+        return step.NUM_POINTS["test"] != -1
+    return step.NAME == "shuffle_points" and step.SHUFFLE_ENABLED["test"]
+
+
+def _without_chance(data: Any, number: int, points: Tensor) -> Tensor:
+    """Step `number` of DATA_PROCESSOR, which is `sample_points` or `shuffle_points`."""
+    step, *later = data.DATA_PROCESSOR[number:]
+    if step.NAME == "sample_points":
+        points = _sampled(points, step)
+    voxels = next((item for item in later if item.NAME == "transform_points_to_voxels"), None)
+    if voxels is None or not _shuffles(step):
+        return points
+    most = voxels.MAX_NUMBER_OF_VOXELS["test"]
+    return sampling.thinned_if_too_dense(points, voxels.VOXEL_SIZE, data.POINT_CLOUD_RANGE, most)
+
+
+def _frame_without_chance(data: Any, number: int, data_dict: dict[str, Any]) -> dict[str, Any]:
+    points = _without_chance(data, number, torch.from_numpy(data_dict["points"]))
+    return {**data_dict, "points": points.numpy()}
+
+
+def _data_set(config: Any) -> Any:
+    """Upstream's pipeline, with no files behind it and nothing left to chance."""
+    from pcdet.datasets import DatasetTemplate
+
+    data = config.DATA_CONFIG
+    data_set = DatasetTemplate(data, config.CLASS_NAMES, training=False, root_path=Path())
+    queue = data_set.data_processor.data_processor_queue
+    for number, step in enumerate(data.DATA_PROCESSOR):
+        if step.NAME in _RANDOM_STEPS:
+            queue[number] = functools.partial(_frame_without_chance, data, number)
+    return data_set
+
+
+def _with_a_bool_mask(attention: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """DSVT's pooling passes a mask of integers, which PyTorch no longer takes."""
+    return tuple(item.bool() if _is_int32(item) else item for item in inputs)
+
+
+def _is_int32(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype == torch.int32
+
+
+def _in_batch_zero(rows: Tensor) -> Tensor:
+    """Upstream hands its network every array as floats, with the frame's number in front."""
+    return functional.pad(rows.float(), (1, 0))
+
+
+class OpenPcDetector(Detector):
+    project = "OpenPCDet"
+    patches = patches.PATCHES
+    box_convention = (
+        "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
+    )
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        config = _read_config(path, _import_project(path))
+        _refuse_what_we_lack(config)
+        from pcdet.models import build_network
+
+        self._data, self._data_set = config.DATA_CONFIG, _data_set(config)
+        self.network = build_network(config.MODEL, len(config.CLASS_NAMES), self._data_set)
+        for layer in self.network.modules():
+            if isinstance(layer, nn.MultiheadAttention):
+                layer.register_forward_pre_hook(_with_a_bool_mask)
+        self.classes = dict(enumerate(config.CLASS_NAMES, 1))
+        self.point_format = data_sets.point_format(self._data)
+        self._loader = data_sets.upstream_loader(config)
+        self.notes = list(_notes(self._data, loader_runs=self._loader is not None))
+
+    def _by_upstream(self, points: Tensor) -> Detections:
+        from pcdet.models import load_data_to_gpu
+
+        load = self._loader or functools.partial(data_sets.load, self._data)
+        points = load(points)
+        frame = self._data_set.prepare_data({"points": points.numpy(force=True), "frame_id": 0})
+        batch = self._data_set.collate_batch([frame])
+        load_data_to_gpu(batch)
+        return self._detect(batch)
+
+    def _traceably(self, points: Tensor) -> Detections:
+        used = self._data.POINT_FEATURE_ENCODING.used_feature_list
+        extras = [self.columns.index(name) for name in used if name not in ("x", "y", "z")]
+        points = data_sets.load(self._data, points)[:, [0, 1, 2, *extras]]
+        batch: dict[str, Any] = {"batch_size": 1}
+        for number, step in enumerate(self._data.DATA_PROCESSOR):
+            if step.NAME == "mask_points_and_boxes_outside_range":
+                points = self._in_range(points)
+            elif step.NAME in _RANDOM_STEPS:
+                points = _without_chance(self._data, number, points)
+            elif step.NAME == "transform_points_to_voxels":
+                batch |= self._voxels(points, step)
+        return self._detect({**batch, "points": _in_batch_zero(points)})
+
+    def _in_range(self, points: Tensor) -> Tensor:
+        bounds = torch.tensor(self._data.POINT_CLOUD_RANGE, dtype=torch.float32)
+        least, greatest = bounds.reshape(2, 3)[:, :2]
+        return points[((points[:, :2] >= least) & (points[:, :2] <= greatest)).all(1)]
+
+    def _voxels(self, points: Tensor, step: Any) -> dict[str, Tensor]:
+        limits = step.MAX_POINTS_PER_VOXEL, step.MAX_NUMBER_OF_VOXELS["test"]
+        voxels, cells, counts = voxelization(
+            points, step.VOXEL_SIZE, self._data.POINT_CLOUD_RANGE, *limits
+        )
+        return {
+            "voxels": voxels,
+            "voxel_coords": _in_batch_zero(cells),
+            "voxel_num_points": counts.float(),
+        }
+
+    def _detect(self, batch: dict[str, Any]) -> Detections:
+        (found,), _ = self.network(batch)
+        boxes = data_sets.shifted(self._data, found["pred_boxes"], sign=-1)
+        return boxes, found["pred_scores"], found["pred_labels"]

@@ -1,0 +1,1 @@
+"""Proving a file against PyTorch before it is written, and `export`, which does both."""
