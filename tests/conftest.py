@@ -21,7 +21,7 @@ def one_stock_registry():
     if not importlib.util.find_spec("torch"):
         yield
         return
-    from onnx_bev.torch._nodes import REGISTRY
+    from onnx_bev.torch._binding.nodes import REGISTRY
 
     build_once = functools.cache(REGISTRY.original)
 

@@ -30,7 +30,7 @@ class CustomOperator:
 
     def torch(self, /, *inputs: Any, **attrs: Any) -> Any:
         """Run it on PyTorch tensors. It exports as one node."""
-        from onnx_bev.torch._apply import apply_with_defaults
+        from onnx_bev.torch._binding.apply import apply_with_defaults
 
         return apply_with_defaults(self._op, self._take_inputs(inputs, attrs), attrs)
 

@@ -22,7 +22,7 @@ import onnx_bev
 from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._runtime.empty_road import applying
 from onnx_bev.torch import load_detector
-from onnx_bev.torch._standing_in import importing
+from onnx_bev.torch._adapt import importing
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, runner
 from tests.benchmarks.sparse import on_one_thread

@@ -35,7 +35,7 @@ def torch_calls():
 
 def in_plain_pytorch(points, all_boxes):
     """Some boxes at a time, since all pairs at once can take gigabytes."""
-    from onnx_bev.torch._inside import is_inside
+    from onnx_bev.torch._functions.inside import is_inside
 
     first = torch.full((len(points),), -1)
     for start in range(0, len(all_boxes), 64):

@@ -24,7 +24,7 @@ def test_local_knn(rng, point_counts, distance, ball, k):
 def torch_calls():
     def three_nn(xyz, centres, counts, centre_counts, queries):
         inputs = (xyz, counts, centres, queries, centre_counts)
-        return bev._standing_in.pcdet_vector_pool.three_nn(*inputs, 0.5, -1, 0, 9, 2, 2.0)[:2]
+        return bev._projects.openpcdet.vector_pool.three_nn(*inputs, 0.5, -1, 0, 9, 2, 2.0)[:2]
 
     def inputs(n):
         counts = frame_counts(3 * n), frame_counts(n)

@@ -12,7 +12,7 @@ from torch import nn  # noqa: E402
 
 from onnx_bev._passes.files.loading import load  # noqa: E402
 from onnx_bev._passes.streamlining import streamline  # noqa: E402
-from onnx_bev.torch._standing_in import pcdet  # noqa: E402
+from onnx_bev.torch._projects.openpcdet import operators as pcdet  # noqa: E402
 
 
 class Pillars(nn.Module):

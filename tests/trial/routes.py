@@ -105,8 +105,8 @@ def test_bad_attributes(change, message):
 
 def test_a_gradient_sees_attributes_and_outputs():
     torch = pytest.importorskip("torch")
-    from onnx_bev.torch._apply import apply
-    from onnx_bev.torch._library import differentiable
+    from onnx_bev.torch._binding.apply import apply
+    from onnx_bev.torch._binding.library import differentiable
 
     @differentiable(PICK_ROWS, reads=["rows"])
     def backward(grad, x, flags, *, rows, columns, scales, take):
@@ -134,7 +134,7 @@ def test_released_files(path, route):
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_torch(dynamo):
     torch = pytest.importorskip("torch")
-    from onnx_bev.torch._apply import apply
+    from onnx_bev.torch._binding.apply import apply
 
     class Old(torch.nn.Module):
         def forward(self, boxes, flags, scores):

@@ -11,14 +11,11 @@ from unittest import mock
 
 import torch
 
-from onnx_bev._errors import Error, InputError
+from onnx_bev._errors import Error
+from onnx_bev.torch._adapt.checkouts import project_for
+from onnx_bev.torch._adapt.importing import stand_in
 from onnx_bev.torch._detectors.checkpoints import load_weights, read_weights
 from onnx_bev.torch._detectors.module import Detector, on_the_cpu
-from onnx_bev.torch._projects.mmdetection3d.detector import MmDetector
-from onnx_bev.torch._projects.openpcdet.detector import OpenPcDetector
-from onnx_bev.torch._standing_in.importing import stand_in
-
-_BY_SUFFIX = {".yaml": OpenPcDetector, ".yml": OpenPcDetector, ".py": MmDetector}
 
 
 @contextlib.contextmanager
@@ -28,7 +25,7 @@ def upstream_errors(what: str) -> Iterator[None]:
         yield
     except (Error, MemoryError):
         raise
-    except KeyError as error:  # OpenPCDet looks its modules and its settings up by name
+    except KeyError as error:  # upstream looks its modules and its settings up by name
         raise Error(f"{what}: upstream's code finds nothing under the name {error}") from error
     except Exception as error:
         raise Error(f"{what}: {type(error).__name__}: {error}") from error
@@ -41,17 +38,16 @@ def _refuse_download(request: Any, *args: Any, **kwargs: Any) -> NoReturn:
 
 def build_detector(config: Path) -> Detector:
     """The config's detector, with the weights that its constructors draw."""
-    if not config.is_file():
-        raise InputError(f"cannot read {config}: there is no such file")
-    if config.suffix.lower() not in _BY_SUFFIX:
-        raise InputError(f"{config} is neither OpenPCDet's .yaml config nor MMDetection3D's .py")
+    project = project_for(config)
+    assert project.build is not None
     stand_in()
     with (
         on_the_cpu(),
         mock.patch.object(torch.hub, "urlopen", _refuse_download),
         upstream_errors(f"cannot build the detector of {config}"),
     ):
-        detector = _BY_SUFFIX[config.suffix.lower()](config)
+        detector = project.build(config)
+    detector.project, detector.patches = project.name, project.patches
     return detector.eval().requires_grad_(False)
 
 

@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from onnx_bev._detector_info import OLDEST_AGE, PointFormat
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
+from onnx_bev.torch._adapt.absent import stay_on_the_cpu
 from onnx_bev.torch._adapt.patches import Patch, applied
 from onnx_bev.torch._detectors.sampling import strictly_inside
 from onnx_bev.torch._export import guards
 from onnx_bev.torch._export.rewrites import SqueezingForCertain
-from onnx_bev.torch._standing_in.absent import stay_on_the_cpu
 
 Detections = tuple[Tensor, Tensor, Tensor]
 """Boxes, scores and labels."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch._points import voxelization
+from onnx_bev.torch._functions.points import voxelization
 
 _PASSES, _PASS_STEP = 233, 144
 """Fibonacci numbers, so that the passes made so far are always spread evenly. 233 is a prime, so

@@ -11,12 +11,12 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
+from onnx_bev.torch._binding.nodes import REGISTRY, translation_table
 from onnx_bev.torch._export import guard_nodes, guards, rewrites, traced_builtins
 from onnx_bev.torch._export.graph_fixes import touch_up
 from onnx_bev.torch._export.modes import with_tensors
 from onnx_bev.torch._export.source_lines import call_model
 from onnx_bev.torch._export.views import Views
-from onnx_bev.torch._nodes import REGISTRY, translation_table
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch._binding.unsupported import Unsupported
 
 
 def fused_activation(act_type: Any, alpha: float) -> Callable[[Tensor], Tensor] | None:

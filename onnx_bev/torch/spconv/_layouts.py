@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from torch import Tensor
 
 from onnx_bev._errors import InputError
 
-if TYPE_CHECKING:
-    from onnx_bev.torch.spconv.conv import SparseConvolution
+
+class Layer(Protocol):
+    """What is read of a sparse convolution."""
+
+    in_channels: int
+    out_channels: int
+    kernel_size: list[int]
+    conv1x1: bool
 
 
 class Layout(enum.Enum):
@@ -23,7 +29,7 @@ class Layout(enum.Enum):
 
 
 def in_todays_layout(
-    weights: Mapping[str, Tensor], layers: Mapping[str, SparseConvolution]
+    weights: Mapping[str, Tensor], layers: Mapping[str, Layer]
 ) -> dict[str, Tensor]:
     """The sparse weights of a checkpoint, as today's layers hold them.
 
@@ -49,7 +55,7 @@ def in_todays_layout(
     return result
 
 
-def fitting_layouts(weight: Tensor, layer: SparseConvolution) -> frozenset[Layout]:
+def fitting_layouts(weight: Tensor, layer: Layer) -> frozenset[Layout]:
     """The layouts in which the layer's weight has this shape."""
     shapes = {
         Layout.TODAY: (layer.out_channels, *layer.kernel_size, layer.in_channels),
@@ -60,7 +66,7 @@ def fitting_layouts(weight: Tensor, layer: SparseConvolution) -> frozenset[Layou
 
 
 def choose_layout(
-    layer: SparseConvolution, own: frozenset[Layout], file: Iterable[frozenset[Layout]]
+    layer: Layer, own: frozenset[Layout], file: Iterable[frozenset[Layout]]
 ) -> Layout | None:
     """One of the layouts that a weight fits, by those that its file's weights fit, or else None."""
     # A file can mix layouts, since spconv 2.1 chose one for each layer. So a weight that shares no
@@ -73,7 +79,7 @@ def choose_layout(
     return None
 
 
-def from_layout(weight: Tensor, layer: SparseConvolution, layout: Layout) -> Tensor:
+def from_layout(weight: Tensor, layer: Layer, layout: Layout) -> Tensor:
     """A weight that was saved in `layout`, in today's."""
     if layout is Layout.TODAY:
         return weight
@@ -82,7 +88,7 @@ def from_layout(weight: Tensor, layer: SparseConvolution, layout: Layout) -> Ten
     return weight.movedim(layout.value, 0).contiguous()
 
 
-def _has_one_memory_order(layer: SparseConvolution) -> bool:
+def _has_one_memory_order(layer: Layer) -> bool:
     # Every release reads a 1x1 layer's memory as [in, out], whatever shape it declares.
     return layer.conv1x1 or layer.out_channels == 1
 

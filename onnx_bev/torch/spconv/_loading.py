@@ -9,11 +9,12 @@ from __future__ import annotations
 import dataclasses
 import threading
 import weakref
-from typing import TYPE_CHECKING
+from typing import Any
 
 from torch import Tensor
 
 from onnx_bev.torch.spconv._layouts import (
+    Layer,
     Layout,
     ambiguity,
     choose_layout,
@@ -21,16 +22,13 @@ from onnx_bev.torch.spconv._layouts import (
     from_layout,
 )
 
-if TYPE_CHECKING:
-    from onnx_bev.torch.spconv.conv import SparseConvolution
-
 _THREAD = threading.local()
 
 
 @dataclasses.dataclass
 class _Guess:
     key: str
-    layer: weakref.ref[SparseConvolution]
+    layer: weakref.ref[Any]
     fits: frozenset[Layout]
     layout: Layout
 
@@ -43,7 +41,7 @@ class _Load:
         self._file: set[frozenset[Layout]] = set()
         self._guesses: list[_Guess] = []
 
-    def convert(self, key: str, weight: Tensor, layer: SparseConvolution) -> Tensor:
+    def convert(self, key: str, weight: Tensor, layer: Layer) -> Tensor:
         fits = fitting_layouts(weight, layer)
         if not fits:
             return weight  # for PyTorch to refuse
@@ -57,7 +55,7 @@ class _Load:
             self._guesses.append(_Guess(key, weakref.ref(layer), fits, layout))
         return from_layout(weight, layer, layout)
 
-    def _choose(self, key: str, layer: SparseConvolution, fits: frozenset[Layout]) -> Layout:
+    def _choose(self, key: str, layer: Layer, fits: frozenset[Layout]) -> Layout:
         """The best layout so far. An error stands against the weight while that is only a guess."""
         error = ambiguity(key)
         if error in self.errors:
@@ -78,7 +76,7 @@ class _Load:
             guess.layout = layout
 
 
-def loaded_weight(key: str, weight: Tensor, layer: SparseConvolution, errors: list[str]) -> Tensor:
+def loaded_weight(key: str, weight: Tensor, layer: Layer, errors: list[str]) -> Tensor:
     """The weight that a layer should load, in today's layout.
 
     `errors` is PyTorch's list, which it raises at the end. Each call of `load_state_dict` makes one

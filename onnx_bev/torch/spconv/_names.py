@@ -14,7 +14,11 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from onnx_bev.torch._unsupported import UnsupportedValue, unsupported_class, unsupported_function
+from onnx_bev.torch._binding.unsupported import (
+    UnsupportedValue,
+    unsupported_class,
+    unsupported_function,
+)
 
 # Each comes after its parent.
 SUBMODULES = """

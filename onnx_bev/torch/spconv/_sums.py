@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._apply import assume_some_rows, is_eager
+from onnx_bev.torch._binding.apply import assume_some_rows, is_eager
 from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from onnx_bev._private_names import private
-from onnx_bev.torch._sparse import sparse_neighbors
-from onnx_bev.torch._unsupported import unsupported_members
+from onnx_bev.torch._binding.unsupported import unsupported_members
+from onnx_bev.torch._functions.sparse import sparse_neighbors
 from onnx_bev.torch.spconv._tensor import SparseConvTensor
 
 

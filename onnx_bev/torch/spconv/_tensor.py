@@ -10,8 +10,8 @@ from typing import Any
 from torch import Tensor
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._apply import is_eager, require
-from onnx_bev.torch._unsupported import unsupported_members
+from onnx_bev.torch._binding.apply import is_eager, require
+from onnx_bev.torch._binding.unsupported import unsupported_members
 
 
 @unsupported_members("q_scale", "dequantize")

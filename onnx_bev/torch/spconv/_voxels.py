@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._apply import require
-from onnx_bev.torch._points import voxelization
-from onnx_bev.torch._unsupported import Unsupported, unsupported_members
+from onnx_bev.torch._binding.apply import require
+from onnx_bev.torch._binding.unsupported import Unsupported, unsupported_members
+from onnx_bev.torch._functions.points import voxelization
 from onnx_bev.torch.spconv._sums import cell_keys
 
 

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
 from onnx_bev._private_names import private
-from onnx_bev.torch._apply import is_eager
-from onnx_bev.torch._sparse import sparse_conv
-from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch._binding.apply import is_eager
+from onnx_bev.torch._binding.unsupported import Unsupported
+from onnx_bev.torch._functions.sparse import sparse_conv
 from onnx_bev.torch.spconv._activations import fused_activation
 from onnx_bev.torch.spconv._loading import loaded_weight
 from onnx_bev.torch.spconv._modules import SparseModule

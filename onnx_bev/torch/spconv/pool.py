@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from onnx_bev.torch._scatter import with_zeros_in_front
-from onnx_bev.torch._unsupported import Unsupported
+from onnx_bev.torch._binding.unsupported import Unsupported
+from onnx_bev.torch._functions.scatter import with_zeros_in_front
 from onnx_bev.torch.spconv._modules import SparseModule
 from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
 from onnx_bev.torch.spconv._windows import Size, per_axis, through_window

@@ -5,7 +5,7 @@ import pytest
 
 import onnx_bev
 from tests.support import assert_same
-from tests.torch.exporting.test_attempts import EXAMPLES, Network
+from tests.torch.proof.test_exporting import EXAMPLES, Network
 
 torch = pytest.importorskip("torch")
 bev = onnx_bev.torch

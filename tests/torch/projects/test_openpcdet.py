@@ -40,7 +40,7 @@ class Echo(torch.nn.Module):
 
 @pytest.fixture
 def detector():
-    made = openpcdet.OpenPcDetector.__new__(detector.OpenPcDetector)
+    made = openpcdet.OpenPcDetector.__new__(openpcdet.OpenPcDetector)
     torch.nn.Module.__init__(made)
     made.network, made._data = Echo(), config().DATA_CONFIG
     made.point_format = data_sets.point_format(made._data)

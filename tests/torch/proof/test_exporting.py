@@ -38,7 +38,7 @@ def test_sizes_become_dynamic_and_an_epsilon_stays(dynamo, tmp_path, capfd):
     bev.export(network, EXAMPLES, tmp_path / "m.onnx", dynamo=dynamo, output_names=["weights"])
     assert capfd.readouterr() == ("", "") and network.training
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
-    assert dynamo is False or b"test_attempts.py" not in (tmp_path / "m.onnx").read_bytes()
+    assert dynamo is False or b"test_exporting.py" not in (tmp_path / "m.onnx").read_bytes()
     onnx_bev.check_model(tmp_path / "m.onnx")
     session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
     assert session.get_inputs()[0].shape == ["points_0", 3]
@@ -61,7 +61,7 @@ def test_the_tracing_exporter_is_the_fallback(tmp_path):
     [
         (
             lambda x: x + 1 if x.sum() > 0 else x,
-            r"on example 0 its file fails: test_attempts.py, line \d+: .*x.sum\(\) > 0",
+            r"on example 0 its file fails: test_exporting.py, line \d+: .*x.sum\(\) > 0",
         ),
         (lambda x: x + torch.rand(3), "it is random"),
     ],

@@ -15,7 +15,7 @@ from onnx_bev._detector_info import PointFormat
 from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors.module import Detections, Detector
-from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta, patches
+from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta
 from onnx_bev.torch._projects.mmdetection3d.pipeline import (
     Pipeline,
     data_set_of,
@@ -103,8 +103,6 @@ def _point_format(pipeline: Pipeline, data_set: str | None, voxel_layer: Any) ->
 
 
 class MmDetector(Detector):
-    project = "MMDetection3D"
-    patches = patches.PATCHES
     box_convention = (
         "x and y are the box's middle, and z its bottom; "
         "the yaw turns dx from x towards y, in radians"

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from onnx_bev.torch._adapt.patches import Branch, Expression, Function, Patch
 from onnx_bev.torch._detectors.sampling import repeated_to_fill
-from onnx_bev.torch._nms import best_first
+from onnx_bev.torch._functions.nms import best_first
 from onnx_bev.torch._projects.mmdetection3d import nms
 
 _PARTS = 8

@@ -18,8 +18,8 @@ from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors import sampling
 from onnx_bev.torch._detectors.module import Detections, Detector
-from onnx_bev.torch._points import voxelization
-from onnx_bev.torch._projects.openpcdet import data_sets, patches
+from onnx_bev.torch._functions.points import voxelization
+from onnx_bev.torch._projects.openpcdet import data_sets
 
 _BASE = "_BASE_CONFIG_"
 _FAR = 40.0
@@ -182,8 +182,6 @@ def _in_batch_zero(rows: Tensor) -> Tensor:
 
 
 class OpenPcDetector(Detector):
-    project = "OpenPCDet"
-    patches = patches.PATCHES
     box_convention = (
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
     )

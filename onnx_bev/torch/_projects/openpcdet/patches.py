@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from onnx_bev.torch._adapt.patches import Branch, Expression, Function, Patch
 from onnx_bev.torch._detectors.sampling import repeated_to_fill
-from onnx_bev.torch._stacked_sampling import stack_farthest_point_sample
+from onnx_bev.torch._functions.stacked_sampling import stack_farthest_point_sample
 
 _PER_SITE = ("indices", "rot_cos", "rot_sin", "center", "center_z", "dim", "vel", "iou")
 _LEAST_CELLS = 3

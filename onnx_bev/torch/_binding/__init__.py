@@ -1,0 +1,1 @@
+"""How an operator becomes a PyTorch call and an ONNX node."""

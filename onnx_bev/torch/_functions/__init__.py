@@ -1,0 +1,1 @@
+"""The operators as PyTorch functions, with their upstream packages' signatures."""
