@@ -24,6 +24,10 @@ class InputError(Error, ValueError):
     __module__ = "onnx_bev"
 
 
+class CheckFailed(InputError):
+    """A check that is written into a file, such as a guard, has stopped a run."""
+
+
 class OperatorFailed(Exception):
     """A user's function went wrong. Whoever knows the node reports it as an `Error`."""
 

@@ -84,6 +84,9 @@ def _export_arguments(export: argparse.ArgumentParser) -> None:
         help="a .bin, .pcd or .npy sweep to prove the file on, or a folder of them",
     )
     _sweep_arguments(export)
+    export.add_argument(
+        "--debug", action="store_true", help="say which of our patches do not fit a fork's code"
+    )
     export.epilog = (
         "CONFIG is OpenPCDet's .yaml, or MMDetection3D's .py, which is run as Python. "
         "CHECKPOINT is its .pth, which is only read. OUT ends in .onnx."

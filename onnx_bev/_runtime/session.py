@@ -13,7 +13,7 @@ from typing import Any
 import onnxruntime
 
 from onnx_bev._compute.threads import Pool
-from onnx_bev._errors import InputError, ModelError, raise_problems
+from onnx_bev._errors import CheckFailed, ModelError, raise_problems
 from onnx_bev._passes.files.loading import from_proto
 from onnx_bev._passes.files.reading import Source, read_proto
 from onnx_bev._passes.resolving.unknown import is_about_unknown_node, unrunnable_nodes
@@ -118,7 +118,7 @@ class InferenceSession(onnxruntime.InferenceSession):
             return runs.guarded(run, run_options, cpu_only=len(self.get_providers()) == 1)
         except Exception as error:  # onnxruntime's errors share no base class
             if refusal := _FAILED_CHECK.search(str(error)):
-                raise InputError(refusal[1]) from None
+                raise CheckFailed(refusal[1]) from None
             raise
 
     def run(

@@ -56,7 +56,7 @@ def read_examples(
     target = PointInput(len(point_format.columns), point_format, data_set_columns(point_format))
     points: dict[str, Array] = {}
     notes, warnings = [], []
-    for number, frame in enumerate(_frames(frames), 1):
+    for number, frame in enumerate(frames_of(frames), 1):
         prepared = prepare_points(frame, target, columns, formulas)
         name = (
             str(frame.path) if frame.path and str(frame.path) not in points else f"frame {number}"
@@ -69,7 +69,8 @@ def read_examples(
     return Examples(points, describe_columns(point_format, list(points.values())), notes, warnings)
 
 
-def _frames(sources: FrameSources) -> Iterator[Frame]:
+def frames_of(sources: FrameSources) -> Iterator[Frame]:
+    """Each frame that the sources name or hold."""
     if isinstance(sources, str | os.PathLike):
         yield from map(read_frame, frame_files(Path(sources)))
     elif isinstance(sources, Frame):
@@ -78,6 +79,6 @@ def _frames(sources: FrameSources) -> Iterator[Frame]:
         yield Frame(np.asarray(sources))
     elif isinstance(sources, Iterable):
         for source in sources:
-            yield from _frames(source)
+            yield from frames_of(source)
     else:
         raise InputError(f"'frames' holds {sources!r:.60}, expected a path, a Frame or an array")

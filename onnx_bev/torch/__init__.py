@@ -12,6 +12,7 @@ if importlib.util.find_spec("torch") is None:
 from onnx_bev.torch import _functions, _projects, spconv
 from onnx_bev.torch._adapt.importing import stand_in
 from onnx_bev.torch._binding.nodes import translation_table
+from onnx_bev.torch._detectors.exporting import export_detector
 from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._functions.attention import *  # noqa: F403
 from onnx_bev.torch._functions.boxes import *  # noqa: F403
@@ -30,7 +31,7 @@ from onnx_bev.torch._functions.vector_pool import *  # noqa: F403
 from onnx_bev.torch._functions.voxel_query import *  # noqa: F403
 from onnx_bev.torch._proof.exporting import export
 
-__all__ = ["export", "load_detector", "spconv", "stand_in", "translation_table"]
+__all__ = ["export", "export_detector", "load_detector", "spconv", "stand_in", "translation_table"]
 __all__ += _functions.attention.__all__
 __all__ += _functions.boxes.__all__
 __all__ += _functions.cameras.__all__

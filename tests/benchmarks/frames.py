@@ -136,7 +136,7 @@ def _with_real_spconv(path):
     for layer in detector.modules():
         if isinstance(layer, spconv.conv.SparseConvolution):
             layer.training = True  # on a CPU, spconv adds a bias in this mode only
-    return detector.unreplaced
+    return detector.unpatched
 
 
 def frames_in_pytorch():

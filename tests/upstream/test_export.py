@@ -125,7 +125,9 @@ write_checkpoint_and_sweeps("config.py")
 sys.stderr = sys.stdout
 assert _main("export config.py weights.pth out.onnx sweeps".split()) == 1
 assert not os.path.exists("out.onnx")"""
-    assert "finds no box in any frame" in python(PRELUDE + code, cwd=config.parent, with_torch=True)
+    assert "finds no boxes in any frame" in python(
+        PRELUDE + code, cwd=config.parent, with_torch=True
+    )
 
 
 def assert_refused_by_name(refused, tmp_path):

@@ -221,8 +221,16 @@ def applied(patches: Iterable[Patch]) -> Iterator[None]:
     """Put in force those of the patches that fit. A function can have only one with edits."""
     with _one_thread_at_a_time, contextlib.ExitStack() as stack:
         for patch in patches:
-            try:
+            with contextlib.suppress(_Mismatch):
                 patch.apply(stack)
-            except _Mismatch as why:
-                _log.debug("%s is not patched, so guards take over there: %s", patch.target, why)
         yield
+
+
+def log_misfits(patches: Iterable[Patch]) -> None:
+    """Say at the debug level which patches `applied` will leave out, and why."""
+    for patch in patches:
+        try:
+            with _one_thread_at_a_time, contextlib.ExitStack() as stack:
+                patch.apply(stack)
+        except _Mismatch as why:
+            _log.debug("%s is not patched, so guards take over there: %s", patch.target, why)

@@ -1,161 +1,112 @@
-"""Writing a detector's file, proved on the user's sweeps and on frames made from them."""
+"""`onnx_bev.torch.export_detector`."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import os
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
-import onnx
-import torch
-
-from onnx_bev import _detector_info
-from onnx_bev._detector_info import DetectorInfo
-from onnx_bev._errors import Error
-from onnx_bev._opdef import Array
-from onnx_bev._passes.files.loading import load
-from onnx_bev._passes.streamlining import streamline
-from onnx_bev.frames._points.ranges import describe_columns
-from onnx_bev.torch._detectors.loading import upstream_errors
-from onnx_bev.torch._detectors.module import Detector
-from onnx_bev.torch._export.source_lines import Line
-from onnx_bev.torch._proof import exporting
-from onnx_bev.torch._proof.flat_model import FlatModel
-from onnx_bev.torch._proof.proof import Example, Proof
-
-_OUTPUTS = ["boxes", "scores", "labels"]
-_LEAST_ALLOWANCE = 1e-3
-"""A millimetre. Showing that rounding explains a smaller error would take longer than the rest."""
-_SHIFT = (0.83, -0.47, 0.03)
-"""In metres, and no whole number of any usual cell, so that points meet other neighbours."""
+from onnx_bev._errors import InputError
+from onnx_bev._files import refuse_replacing
+from onnx_bev.frames._examples import FrameSources, frames_of
+from onnx_bev.torch._detectors.loading import load_detector
+from onnx_bev.torch._detectors.proving import Report, write_proved
 
 
-@dataclass
-class Report:
-    """What the proof checked."""
+class Listener:
+    """Hears how an export goes. This one keeps its warnings, and the command's prints it all."""
 
-    frames: list[str]
-    matched: int
-    unsettled: int
-    largest_error: float
-    guarded: list[Line]
-    """The lines of upstream's whose answers the file checks on every run."""
-    warnings: list[str]
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
 
+    def step(self, name: str, steps: int) -> None:
+        """One of about that many steps starts."""
 
-def _shifted(points: Array, times: float) -> Array:
-    moved = points.copy()
-    moved[:, :3] += np.array(_SHIFT, np.float32) * times
-    return moved
+    def tell(self, line: str) -> None:
+        """Something that was found, such as the detector's classes."""
 
+    def note(self, text: str) -> None:
+        """Something that the user must do to the points, or that the file does otherwise."""
+        self.warnings.append(text)
 
-def _made_frames(sweeps: list[Array]) -> dict[str, Array]:
-    """Three frames, from different sweeps as far as there are any."""
-    first, second, third = (sweeps[number % len(sweeps)] for number in range(3))
-    return {
-        "a thinner frame": first[::7],
-        "a denser frame": np.concatenate([second, _shifted(second, -0.3)]),
-        "a shifted frame": _shifted(third, 1),
-    }
+    def warn(self, text: str) -> None:
+        """Something that seems to be wrong."""
+        self.warnings.append(text)
 
 
-def _describe(detector: Detector, sweeps: list[Array], box_width: int) -> DetectorInfo:
-    point_format = detector.point_format
-    return DetectorInfo.describe(
-        detector.project,
-        detector.classes,
-        detector.box_convention,
-        box_width,
-        point_format,
-        describe_columns(point_format, sweeps),
-    )
+def _check_destination(path: Path, sources: Iterable[Path]) -> None:
+    if path.suffix.lower() != ".onnx":  # if it was forgotten, this is one of the user's sweeps
+        raise InputError(f"the file to write must end in .onnx, but is {path}")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    refuse_replacing([path], list(sources))
 
 
-def _finish(info: DetectorInfo, notes: list[str], path: Path) -> None:
-    loaded = load(path)
-    streamline(loaded)
-    model = loaded.to_proto()
-    _label(model, info, notes)
-    onnx.save(model, path, format="protobuf")
-
-
-def _label(model: onnx.ModelProto, info: DetectorInfo, notes: list[str]) -> None:
-    """Add the metadata, and declare that the outputs share their rows."""
-    onnx.helper.set_model_props(model, {_detector_info.KEY: info.to_json()})
-    model.doc_string = "\n".join([f"A detector of {info.project}, from points to boxes.", *notes])
-    points, boxes = ("N", len(info.columns)), ("M", len(info.box_columns))
-    shapes: list[tuple[str | int, ...]] = [points, boxes, ("M",), ("M",)]
-    for value, shape in zip((*model.graph.input, *model.graph.output), shapes, strict=True):
-        value.type.CopyFrom(
-            onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape)
-        )
-
-
-def _examples(
-    model: FlatModel, sweeps: Mapping[str, Array], step: Callable[[str], object]
-) -> tuple[list[Example], list[str]]:
-    """Upstream's results, and the names of the made frames on which it fails."""
-    examples, skipped = [], []
-    for name, points in {**sweeps, **_made_frames(list(sweeps.values()))}.items():
-        step(f"running upstream on {name}")
-        try:
-            with upstream_errors(f"upstream's detector fails on {name}"):
-                examples.append(Example.run(model, name, [torch.from_numpy(points.copy())]))
-        except Error:
-            if name in sweeps:
-                raise
-            skipped.append(name)
-    return examples, skipped
-
-
-def count_steps(sweeps: int) -> int:
-    """How often `export_detector` calls its `step`, at most."""
-    return 2 * (sweeps + 3) + 2
+def export_and_tell(
+    listener: Listener,
+    config: Path,
+    checkpoint: Path,
+    path: Path,
+    frames: FrameSources,
+    columns: int | None,
+    fields: str | None,
+) -> Report:
+    """`export_detector`, with a listener of the caller's."""
+    read = list(frames_of(frames))
+    _check_destination(path, [config, checkpoint, *(item.path for item in read if item.path)])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # upstream's, about what it has deprecated
+        detector = load_detector(config, checkpoint)
+        classes = ", ".join(detector.classes.values())
+        listener.tell(f"a detector of {detector.project.name} for {classes}")
+        for note in detector.notes:
+            listener.note(note)
+        examples = detector.inputs.read(read, columns, fields)
+        for line in examples.notes:
+            listener.tell(line)
+        for warning in examples.warnings:
+            listener.warn(warning)
+        report = write_proved(detector, examples.tensors, path, listener.step)
+    for warning in report.warnings:
+        listener.warn(warning)
+    return report
 
 
 def export_detector(
-    detector: Detector, sweeps: Mapping[str, Array], path: Path, step: Callable[[str], object]
+    config: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    frames: FrameSources,
+    *,
+    columns: int | None = None,
+    fields: str | None = None,
 ) -> Report:
-    """Write the file, if it agrees with upstream's own code. `step` shows progress."""
-    arrays = list(sweeps.values())
-    traceable = FlatModel(detector, [torch.empty(0)])
-    reference = FlatModel(detector.unpatched, [torch.empty(0)])
-    with exporting.for_export(traceable):
-        examples, skipped = _examples(reference, sweeps, step)
-        traced = max(examples, key=lambda example: len(example.expected[0]))
-        if not len(traced.expected[0]):
-            raise Error(
-                f"upstream finds no box in any frame, so nothing could be compared, and {path} was "
-                "not written. Export with a sweep that has objects in it, in the units that the "
-                "detector was trained on"
-            )
-        no_points = Example(
-            "an empty frame",
-            [traced.inputs[0][:0]],
-            [part[:0] for part in traced.expected],
-        )
-        proof = Proof(
-            traceable,
-            [*examples, no_points],
-            traced,
-            ["points"],
-            unordered=True,
-            least_allowance=_LEAST_ALLOWANCE,
-            on_example=lambda example: step(f"running the file on {example.name}"),
-        )
-        info = _describe(detector, arrays, traced.expected[0].shape[1])
-        step("exporting")
-        finish = functools.partial(_finish, info, detector.notes)
-        guarded = exporting.write_proved(proof, path, False, {"output_names": _OUTPUTS}, finish)
+    """Turn a detector into one ONNX file, as `onnx-bev export` does; see docs/detectors.md.
 
-    warnings = [f"upstream's own code fails on {name}, so that was left out" for name in skipped]
-    return Report(
-        [example.name for example in proof.examples],
-        sum(matching.matched for matching in proof.matchings),
-        sum(matching.unsettled for matching in proof.matchings),
-        max(matching.largest_error for matching in proof.matchings),
-        guarded,
-        warnings,
-    )
+    The file is written only if it finds the same boxes as upstream's own code. It calls `stand_in`.
+    The command's notes and warnings are Python warnings here.
+
+    Args:
+        config: As for `load_detector`.
+        checkpoint: As for `load_detector`.
+        path: The `.onnx` file to write. An existing one is replaced only on success.
+        frames: What to prove the file on: a frame's file, a folder of them, a `Frame` or an array
+            of points, or a list of those. At least one must have objects in it.
+        columns: As for `onnx_bev.Detector`.
+        fields: As for `onnx_bev.Detector`.
+
+    Returns:
+        What the proof checked: its `frames`, the boxes `matched`, the `largest_error`, and the
+        source lines that the file has `guarded`.
+
+    Raises:
+        InputError: The config, the checkpoint or a frame cannot give right boxes.
+        Error: Upstream's code fails, finds no box, or disagrees with the file.
+    """
+    listener = Listener()
+    config, checkpoint, path = (Path(item).expanduser() for item in (config, checkpoint, path))
+    report = export_and_tell(listener, config, checkpoint, path, frames, columns, fields)
+    for warning in listener.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return report

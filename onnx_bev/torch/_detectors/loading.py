@@ -14,8 +14,9 @@ import torch
 from onnx_bev._errors import Error
 from onnx_bev.torch._adapt.checkouts import project_for
 from onnx_bev.torch._adapt.importing import stand_in
+from onnx_bev.torch._adapt.patches import log_misfits
 from onnx_bev.torch._detectors.checkpoints import load_weights, read_weights
-from onnx_bev.torch._detectors.module import Detector, on_the_cpu
+from onnx_bev.torch._detectors.module import DetectorModule, on_the_cpu
 
 
 @contextlib.contextmanager
@@ -36,7 +37,7 @@ def _refuse_download(request: Any, *args: Any, **kwargs: Any) -> NoReturn:
     raise Error(f"the network's constructor tries to download {url}, and nothing is downloaded")
 
 
-def build_detector(config: Path) -> Detector:
+def build_detector(config: Path) -> DetectorModule:
     """The config's detector, with the weights that its constructors draw."""
     project = project_for(config)
     assert project.build is not None
@@ -47,11 +48,14 @@ def build_detector(config: Path) -> Detector:
         upstream_errors(f"cannot build the detector of {config}"),
     ):
         detector = project.build(config)
-    detector.project, detector.patches = project.name, project.patches
+    detector.project = project
+    log_misfits(project.patches)
     return detector.eval().requires_grad_(False)
 
 
-def load_detector(config: str | os.PathLike[str], checkpoint: str | os.PathLike[str]) -> Detector:
+def load_detector(
+    config: str | os.PathLike[str], checkpoint: str | os.PathLike[str]
+) -> DetectorModule:
     """An OpenPCDet or MMDetection3D lidar detector as a module; see docs/detectors.md.
 
     It calls `stand_in`, and builds upstream's own network on the CPU.

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from onnx_bev.torch._binding.nodes import REGISTRY, translation_table
 from onnx_bev.torch._export import guard_nodes, guards, rewrites, traced_builtins
-from onnx_bev.torch._export.graph_fixes import touch_up
+from onnx_bev.torch._export.graph_fixes import fix_graph
 from onnx_bev.torch._export.modes import with_tensors
 from onnx_bev.torch._export.source_lines import call_model
 from onnx_bev.torch._export.views import Views
@@ -59,8 +59,11 @@ def with_default_exporter(job: Job, path: Path) -> list[guards.Guard]:
 
     recorded = guards.Guards()
 
-    def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
-        with rewrites.Mending(rewrites.FOR_THE_DEFAULT_EXPORTER), guards.while_capturing(recorded):
+    def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
+        with (
+            rewrites.Rewriting(rewrites.FOR_THE_DEFAULT_EXPORTER),
+            guards.while_capturing(recorded),
+        ):
             return *call_model(model, *inputs), *recorded.conditions
 
     options = {"optimize": False, "verbose": False, **job.options}
@@ -77,7 +80,7 @@ def with_default_exporter(job: Job, path: Path) -> list[guards.Guard]:
     if "dynamic_axes" not in options:
         options["dynamic_shapes"] = (tuple(shapes),)  # the model has one parameter, `*inputs`
 
-    program = torch.onnx.export(_Wrapped(job.model, mended), job.inputs, dynamo=True, **options)
+    program = torch.onnx.export(_Wrapped(job.model, guarded), job.inputs, dynamo=True, **options)
     assert program is not None
     if is_left_to_us:
         _name_axes(program)
@@ -94,9 +97,9 @@ def with_tracing_exporter(job: Job, path: Path) -> list[guards.Guard]:
     """Write the file, and return the guards that it has."""
     recorded = guards.Guards()
 
-    def mended(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
+    def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         with (
-            rewrites.Mending(rewrites.FOR_THE_TRACING_EXPORTER),
+            rewrites.Rewriting(rewrites.FOR_THE_TRACING_EXPORTER),
             Views() as views,
             guards.while_tracing(inputs, recorded),
             traced_builtins.installed_in(job.size_readers),
@@ -116,6 +119,6 @@ def with_tracing_exporter(job: Job, path: Path) -> list[guards.Guard]:
     options.setdefault("dynamic_axes", by_name)
     # `torch.from_numpy` leaves this step in a trace, and no mode sees that call. It does nothing.
     torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
-    torch.onnx.export(_Wrapped(job.model, mended), job.inputs, str(path), dynamo=False, **options)
-    touch_up(path)
+    torch.onnx.export(_Wrapped(job.model, guarded), job.inputs, str(path), dynamo=False, **options)
+    fix_graph(path)
     return guard_nodes.install(path, recorded.guards)

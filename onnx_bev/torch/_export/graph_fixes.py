@@ -14,7 +14,7 @@ _LARGEST_REPEATED_BYTES = 4096
 _LEAST_OPSET_WITH_ALLOWZERO = 14
 
 
-def touch_up(path: Path) -> None:
+def fix_graph(path: Path) -> None:
     model = onnx.load(path, load_external_data=False)
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     if opset >= _LEAST_OPSET_WITH_ALLOWZERO:

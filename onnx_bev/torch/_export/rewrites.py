@@ -1,6 +1,6 @@
 """Calls that an exporter lacks or gets wrong, rewritten while a model is exported.
 
-OpenPCDet's and MMDetection3D's detectors make all of them, so their users could not avoid them
+Upstream's detectors make all of them, so their users could not avoid them
 without editing those projects.
 """
 
@@ -17,20 +17,20 @@ from torch.nn import functional
 from onnx_bev.torch._export.assignments import set_item
 from onnx_bev.torch._export.modes import Call, Mode, tensors_in
 
-_Mends = Mapping[Any, Callable[..., Any]]
+_Rewrites = Mapping[Any, Callable[..., Any]]
 
 
 def _pooling(pool: Callable[..., Tensor], axes: int) -> Callable[..., Tensor]:
     """ONNX needs a batch axis, and a window that is fixed, unlike one such as `[1, x.size(3)]`."""
 
-    def mended(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def rewritten(input: Tensor, kernel_size: Any, *args: Any, **kwargs: Any) -> Tensor:
         is_listed = isinstance(kernel_size, Sequence)
         window = [int(size) for size in kernel_size] if is_listed else int(kernel_size)
         if input.dim() == 1 + axes:
             return pool(input[None], window, *args, **kwargs)[0]
         return pool(input, window, *args, **kwargs)
 
-    return mended
+    return rewritten
 
 
 def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -137,7 +137,7 @@ def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
     `slot` is where `make` takes its data.
     """
 
-    def mended(*args: Any, **kwargs: Any) -> Tensor:
+    def rewritten(*args: Any, **kwargs: Any) -> Tensor:
         made, data = make(*args, **kwargs), args[slot : slot + 1]
         if not list(tensors_in(data)):
             return made
@@ -145,16 +145,16 @@ def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
             return made if make is torch.as_tensor else data[0].detach().to(made.dtype).clone()
         return _stacked(data[0], made.dtype)
 
-    return mended
+    return rewritten
 
 
-FOR_THE_DEFAULT_EXPORTER: _Mends = {
+FOR_THE_DEFAULT_EXPORTER: _Rewrites = {
     **dict.fromkeys([torch.index_add, Tensor.index_add], _index_add),
     Tensor.index_add_: _in_place(_index_add),
     **dict.fromkeys([torch.unique, Tensor.unique], _unique),
     **dict.fromkeys([torch.inverse, torch.linalg.inv, Tensor.inverse], _inverse),
 }
-FOR_THE_TRACING_EXPORTER: _Mends = {
+FOR_THE_TRACING_EXPORTER: _Rewrites = {
     **FOR_THE_DEFAULT_EXPORTER,
     Tensor.__setitem__: set_item,
     # The trace would lose sight of these two, and keep the example's values.
@@ -181,15 +181,15 @@ FOR_THE_TRACING_EXPORTER: _Mends = {
 }
 
 
-class Mending(Mode):
+class Rewriting(Mode):
     """Inside it, those calls take forms that mean the same and export rightly."""
 
-    def __init__(self, mends: _Mends) -> None:
+    def __init__(self, rewrites: _Rewrites) -> None:
         super().__init__()
-        self._mends = mends
+        self._rewrites = rewrites
 
     def handle(self, call: Call) -> Any:
-        return call._replace(function=self._mends.get(call.function, call.function)).run()
+        return call._replace(function=self._rewrites.get(call.function, call.function)).run()
 
 
 class SqueezingForCertain(Mode):

@@ -21,8 +21,11 @@ from onnx_bev.torch._export import exporters
 from onnx_bev.torch._export.quiet import quietly
 from onnx_bev.torch._export.source_lines import Line
 from onnx_bev.torch._proof import flat_model as flat
+from onnx_bev.torch._proof.comparison import network_tolerance
+from onnx_bev.torch._proof.elements import ElementsInPlace
 from onnx_bev.torch._proof.non_tensors import is_same
 from onnx_bev.torch._proof.proof import Example, Failure, Proof, failing
+from onnx_bev.torch._proof.rows import RowsInAnyOrder, misfit
 
 _EXPORTERS = {
     True: ("the default exporter", exporters.with_default_exporter),
@@ -48,6 +51,7 @@ def for_export(model: nn.Module) -> Iterator[None]:
 
 
 def write_proved(
+    model: nn.Module,
     proof: Proof,
     path: Path,
     dynamo: bool | None,
@@ -62,7 +66,7 @@ def write_proved(
     failures = []
     for choice in _EXPORTERS if dynamo is None else [bool(dynamo)]:
         name, exporter = _EXPORTERS[choice]
-        job = _job(proof, options)
+        job = _job(model, proof, options)
         silence = contextlib.nullcontext() if options.get("verbose") else quietly()
         try:
             with staged(path) as temporary:
@@ -78,9 +82,9 @@ def write_proved(
     raise Error("\n  ".join(summary)) from failures[0].__cause__
 
 
-def _job(proof: Proof, options: Mapping[str, Any]) -> exporters.Job:
+def _job(model: nn.Module, proof: Proof, options: Mapping[str, Any]) -> exporters.Job:
     return exporters.Job(
-        proof.model,
+        model,
         flat.fresh(proof.traced.inputs),
         flat.dynamic_axes([example.inputs for example in proof.examples]),
         [output.ndim for output in proof.traced.expected],
@@ -89,7 +93,7 @@ def _job(proof: Proof, options: Mapping[str, Any]) -> exporters.Job:
     )
 
 
-def describe_guard(line: Line) -> str:
+def _describe_guard(line: Line) -> str:
     return (
         f"{line} reads a size or a value that depends on the inputs. The file follows the answer "
         "that the examples gave, and a run with another answer fails"
@@ -101,8 +105,8 @@ def _doubts(proof: Proof, output_names: Sequence[str]) -> Iterator[str]:
     first, *others = proof.examples
     if all(is_same(other.inputs, first.inputs) for other in others):
         yield "with one example, the file takes only its sizes, and is proved on no other values"
-    if proof.model.fixed_arguments:
-        listed = ", ".join(proof.model.fixed_arguments)
+    if proof.reference.fixed_arguments:
+        listed = ", ".join(proof.reference.fixed_arguments)
         yield f"only tensors become inputs, so the file holds these as constants: {listed}"
     if proof.traced.dropped:
         listed = ", ".join(proof.traced.dropped)
@@ -114,8 +118,8 @@ def _doubts(proof: Proof, output_names: Sequence[str]) -> Iterator[str]:
     ]
     if unproved:
         yield f"nothing is proved about {unproved}, which every example leaves empty or all NaN"
-    if unsettled := sum(matching.unsettled for matching in proof.matchings):
-        matched = sum(matching.matched for matching in proof.matchings)
+    if unsettled := sum(outcome.unsettled for outcome in proof.outcomes.values()):
+        matched = sum(outcome.matched for outcome in proof.outcomes.values())
         yield (
             f"{matched} rows agree. Only the file or only PyTorch has {unsettled} more, "
             "which lie so near a threshold or a tie that rounding decides them"
@@ -133,6 +137,15 @@ def _refuse_bad_arguments(model: Any, **tolerances: float | None) -> None:
     for name, value in tolerances.items():
         if value is not None and not 0 <= value <= math.inf:
             raise InputError(f"export: {name!r} is {value}, expected a number of at least 0")
+
+
+def _refuse_unfit_results(examples: Sequence[Example], traced: Example, unordered: bool) -> None:
+    if not traced.expected:
+        only = f", only {', '.join(traced.dropped)}" if traced.dropped else ""
+        raise InputError(f"export: the model returns no tensor{only}")
+    for example in examples if unordered else ():
+        if problem := misfit(example.expected):
+            raise InputError(f"export: 'unordered' needs outputs with rows, but {problem}")
 
 
 def export(
@@ -181,11 +194,14 @@ def export(
             for number, tensors in enumerate(inputs)
         ]
         traced = runs[flat.example_to_trace(inputs)]
-        proof = Proof(flat_model, runs, traced, input_names, rtol, atol, unordered)
+        _refuse_unfit_results(runs, traced, unordered)
+        comparison = RowsInAnyOrder if unordered else ElementsInPlace
+        tolerance = network_tolerance(rtol, atol)
+        proof = Proof(flat_model, runs, traced, input_names, comparison(tolerance))
         defaults = [f"output{slot}" for slot in range(len(traced.expected))]
         options["output_names"] = _completed(options.get("output_names"), defaults)
-        guarded = write_proved(proof, Path(path), dynamo, options)
+        guarded = write_proved(flat_model, proof, Path(path), dynamo, options)
     for doubt in _doubts(proof, options["output_names"]):
         warnings.warn(doubt, stacklevel=2)
     for line in guarded:
-        warnings.warn_explicit(describe_guard(line), UserWarning, line.file, line.number)
+        warnings.warn_explicit(_describe_guard(line), UserWarning, line.file, line.number)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from onnx_bev.torch._export.modes import Call, Mode, share_memory, tensors_in
 
-SHAKES = ((1e-5, 0), (-1e-5, 0), (1e-5, 1), (-1e-5, 1), (1e-4, 2), (-1e-4, 2))
+RUNS = ((1e-5, 0), (-1e-5, 0), (1e-5, 1), (-1e-5, 1), (1e-4, 2), (-1e-4, 2))
 """Each run's share and seed. float32 rounds by 6e-8. Pairs push a near tie to both of its sides."""
 
 _MOVE_DATA = {"__getitem__", "cat", "clone", "contiguous", "float", "pad", "stack", "to"}
@@ -30,7 +30,7 @@ _MOST_DRAWN = 65521
 """Drawing is slow, so a large tensor's noise repeats. A prime lines up with no axis."""
 
 
-class Shaking(Mode):
+class Perturbing(Mode):
     def __init__(self, share: float, seed: int) -> None:
         super().__init__()
         self._share = share
@@ -44,7 +44,7 @@ class Shaking(Mode):
                 return result
         # A seed for each call keeps a pair of runs in step after their sizes have come to differ.
         self._generator.manual_seed(next(self._seeds))
-        result = call.with_tensors(self._shaken).run()
+        result = call.with_tensors(self._perturbed).run()
         if call.name in _APPROXIMATED:
             return result + self._noise(result) * self._share / 10
         return result
@@ -55,18 +55,18 @@ class Shaking(Mode):
         noise = drawn.repeat(1 + count // _MOST_DRAWN)[:count]
         return noise.reshape(like.shape).to(like.device, like.dtype)
 
-    def _shaken(self, tensor: Tensor) -> Tensor:
-        if isinstance(tensor, torch.nn.Parameter):  # large, and always met by a shaken operand
+    def _perturbed(self, tensor: Tensor) -> Tensor:
+        if isinstance(tensor, torch.nn.Parameter):  # large, and always met by a perturbed operand
             return tensor
         # An expanded tensor would take its full size in memory.
         if not tensor.is_floating_point() or tensor.is_sparse or 0 in tensor.stride():
             return tensor
         # A coarser type needs a share that it can hold.
         share = self._share * max(1, 4 * torch.finfo(tensor.dtype).eps / abs(self._share))
-        shaken = torch.addcmul(tensor, tensor, self._noise(tensor), value=share)
+        perturbed = torch.addcmul(tensor, tensor, self._noise(tensor), value=share)
         # A whole number is a count or an index that no runtime would round.
         is_whole = (tensor.frac() == 0) & (tensor.abs() < _LARGEST_COUNT)
-        return torch.where(is_whole | tensor.isinf(), tensor, shaken)
+        return torch.where(is_whole | tensor.isinf(), tensor, perturbed)
 
 
 def _makes_new_tensors(call: Call, result: Any) -> bool:

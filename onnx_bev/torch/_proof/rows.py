@@ -1,13 +1,13 @@
 """Comparing outputs whose rows belong together and may come in any order, such as boxes.
 
-A row that only one side has is excused if shaking (see `shaking`) shows it to be unsettled: it
-comes and goes in PyTorch too, as a box does whose score lies on a threshold.
+A row that only one side has is excused if `perturbing` shows it to be unsettled: it comes and goes
+in PyTorch too, as a box does whose score lies on a threshold.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,8 @@ import numpy as np
 from onnx_bev._comparing import Tolerance, errors
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
-from onnx_bev.torch._proof.elements import typical_size
+from onnx_bev.torch._proof.comparison import Outcome, PerturbedRuns
+from onnx_bev.torch._proof.elements import LEAST_ALLOWANCE, typical_size
 
 _NEAR_AND_FAR = (1e-4, 1e-2)
 """Two rows are twins if every column agrees to this share of its typical size. The near ones are
@@ -25,19 +26,6 @@ _FOLLOW_TIES = 4
 """In NMS a tie decides further rows, in more ways than a few runs can show. So for this many lost
 rows that are seen to be unsettled, one more is excused."""
 _NO_TWIN = -1
-
-
-@dataclass
-class Matching:
-    """What `match_rows` found."""
-
-    matched: int = 0
-    unsettled: int = 0
-    """The rows that only one side has, and that rounding explains."""
-    largest_error: float = 0.0
-    problem: str = ""
-    is_too_tied: bool = False
-    """The problem is not the file's: so many rows tie that the others prove little."""
 
 
 def misfit(outputs: Sequence[Array]) -> str:
@@ -80,8 +68,8 @@ def _twins(rows: Array, others: Array, scales: Array) -> Array:
     return twins
 
 
-class _Comparison:
-    """The file's rows against PyTorch's, and what shaken runs have explained so far."""
+class _Pairing:
+    """The file's rows against PyTorch's, and what perturbed runs have explained so far."""
 
     def __init__(
         self,
@@ -113,8 +101,8 @@ class _Comparison:
         self._is_added = ~np.isin(np.arange(len(self._found)), self._twins)
         self._unpaired = int(self._is_lost.sum() + self._is_added.sum())
 
-    def learn_from(self, shaken: Sequence[Array]) -> None:
-        rows = _joined(shaken)
+    def learn_from(self, perturbed: Sequence[Array]) -> None:
+        rows = _joined(perturbed)
         twins = _twins(self._wanted, rows, self._scales)
         stays = twins != _NO_TWIN
         self._is_lost &= stays
@@ -146,34 +134,44 @@ class _Comparison:
             return f"{count}, such as {_text(twin)}, expected {_text(row)}"
         return ""
 
-    def outcome(self) -> Matching:
-        matched, problem = int(self._is_paired.sum()), self.problem()
-        largest_error = float(self._errors.max(initial=0))
-        is_too_tied = not problem and self._unpaired > _MOST_UNSETTLED_PER_MATCH * (matched + 1)
-        if is_too_tied:
-            problem = f"ties decide {self._unpaired} rows, and only {matched} could be compared"
-        return Matching(matched, self._unpaired, largest_error, problem, is_too_tied)
+    def outcome(self) -> Outcome:
+        matched, largest_error = int(self._is_paired.sum()), float(self._errors.max(initial=0))
+        outcome = Outcome(matched, self._unpaired, largest_error)
+        if problem := self.problem():
+            outcome.problem = f"its outputs differ: {problem}"
+        elif self._unpaired > _MOST_UNSETTLED_PER_MATCH * (matched + 1):
+            outcome.problem = f"ties decide {self._unpaired} rows, and only {matched} are compared"
+            outcome.cause = "Are the weights trained, and the inputs in the units that they expect?"
+        return outcome
 
 
 def _text(row: Array) -> str:
     return f"[{', '.join(f'{number:.6g}' for number in row[:12])}{', ...' * (len(row) > 12)}]"
 
 
-def match_rows(
-    results: Sequence[Array],
-    expected: Sequence[Array],
-    tolerance: Tolerance,
-    least_allowance: float,
-    shaken: Iterable[Sequence[Array] | None],
-) -> Matching:
-    """Compare all outputs. `shaken` gives those of shaken runs, and is read only as needed."""
-    if problem := misfit(results):
-        return Matching(problem=problem)
+def _other_shapes(results: Sequence[Array], expected: Sequence[Array]) -> str:
     for result, wanted in zip(results, expected, strict=True):
         if result.shape[1:] != wanted.shape[1:]:
-            return Matching(problem=f"one is {show(result.shape)}, expected {show(wanted.shape)}")
-    comparison = _Comparison(results, expected, tolerance, least_allowance)
-    runs = filter(None, shaken)
-    while comparison.problem() and (run := next(runs, None)):
-        comparison.learn_from(run)
-    return comparison.outcome()
+            return f"one is {show(result.shape)}, expected {show(wanted.shape)}"
+    return ""
+
+
+@dataclass
+class RowsInAnyOrder:
+    """Pairs the file's rows with PyTorch's, across all outputs."""
+
+    tolerance: Tolerance
+    least_allowance: float = LEAST_ALLOWANCE
+    """An error up to this needs no explaining."""
+
+    def compare(
+        self, results: Mapping[str, Array], expected: Sequence[Array], perturbed: PerturbedRuns
+    ) -> Outcome:
+        found = list(results.values())
+        if problem := misfit(found) or _other_shapes(found, expected):
+            return Outcome(problem=f"its outputs differ: {problem}")
+        pairing = _Pairing(found, expected, self.tolerance, self.least_allowance)
+        runs = filter(None, perturbed())
+        while pairing.problem() and (run := next(runs, None)):
+            pairing.learn_from(run)
+        return pairing.outcome()

@@ -17,7 +17,7 @@ from tests.support import assert_same
 
 torch = pytest.importorskip("torch")
 
-from onnx_bev.torch._adapt.patches import Branch, Expression, Patch, applied  # noqa: E402
+from onnx_bev.torch._adapt.patches import Branch, Expression, Patch, applied, log_misfits  # noqa: E402
 from onnx_bev.torch._detectors import sampling  # noqa: E402
 from onnx_bev.torch._projects.mmdetection3d import nms  # noqa: E402
 from onnx_bev.torch._projects.openpcdet import patches  # noqa: E402
@@ -95,8 +95,9 @@ def test_a_forks_own_branch_is_guarded(more, line, why, upstream, tmp_path, capl
         run = exported(head.best, tmp_path, patches=[ALWAYS_SOME])
     with pytest.raises(onnx_bev.InputError, match=rf"upstream.py, line \d+: `if {line}"):
         run(torch.zeros(4, 3))
-    with caplog.at_level(logging.DEBUG, "onnx_bev"), applied([ALWAYS_SOME]):
-        assert why in caplog.text if why else not caplog.text
+    with caplog.at_level(logging.DEBUG, "onnx_bev"):
+        log_misfits([ALWAYS_SOME])
+    assert why in caplog.text if why else not caplog.text
 
 
 def test_edits_apply_all_or_none_and_a_missing_function_is_passed_over(upstream, caplog):
@@ -109,6 +110,7 @@ def test_edits_apply_all_or_none_and_a_missing_function_is_passed_over(upstream,
         Patch("upstream:Gone.f"),
     ]
     with caplog.at_level(logging.DEBUG, "onnx_bev"), applied(misfits):
+        log_misfits(misfits)
         assert module.Head().best(rows).sum() == 6
     assert "`a` 0 times" in caplog.text and "no such function" in caplog.text
     assert not hasattr(module, "double")

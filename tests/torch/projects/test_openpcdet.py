@@ -1,5 +1,12 @@
 """Our side of OpenPCDet, without it: the pipeline, and what is refused. tests/upstream has the rest."""
 
+import dataclasses
+import json
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
 import pytest
 
 import onnx_bev
@@ -48,7 +55,7 @@ def detector():
 
 
 def traceably(detector, points):
-    return detector._detect_with(detector._traceably, points)
+    return detector.run_traceably(points)
 
 
 def test_the_pipeline(detector):
@@ -151,3 +158,71 @@ def test_a_base_config_is_found_in_the_current_folder_then_near_the_config(tmp_p
         (tmp_path / folder / "cfgs").mkdir(parents=True)
         (tmp_path / folder / "cfgs/base.yaml").write_text(folder)
         assert openpcdet._base_config(*arguments).read_text() == folder
+
+
+def test_labels_start_at_one(tmp_path, monkeypatch):
+    """OpenPCDet's heads add 1 to the best class's place, and keep 0 for the background."""
+    for name in ("pcdet", "pcdet.config", "pcdet.datasets", "pcdet.models"):
+        monkeypatch.setitem(sys.modules, name, mock.MagicMock())
+    sys.modules["pcdet.config"].merge_new_config = EasyDict.update
+    sys.modules["pcdet.models"].build_network.return_value = Echo()
+    monkeypatch.setattr(openpcdet, "_import_project", lambda config: tmp_path)
+    (tmp_path / "config.yaml").write_text(json.dumps({**config(), "CLASS_NAMES": ["Car", "Van"]}))
+    assert openpcdet.OpenPcDetector(tmp_path / "config.yaml").classes == {1: "Car", 2: "Van"}
+
+
+def test_an_age_that_is_a_ring_or_below_zero_is_refused(detector, tmp_path):
+    detector.point_format = dataclasses.replace(detector.point_format, age_column="time")
+    examples = [(torch.rand(count, 5),) for count in (5, 9)]
+    onnx_bev.torch.export(
+        detector.run_traceably, examples, tmp_path / "m.onnx", dynamo=False, input_names=["points"]
+    )
+    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+    for age in (-0.1, 31):
+        points = torch.tensor([[1, 1, 0, 0, age]])
+        with pytest.raises(onnx_bev.InputError, match=r"column 5 .* must be each point's age"):
+            detector.run_traceably(points)
+        with pytest.raises(onnx_bev.InputError, match="from 0 to 5 seconds"):
+            session.run(None, {"points": points.float().numpy()})
+
+
+class Loading:
+    """A data set's class, as a fork might have it."""
+
+    def __init__(self, data, classes, training, root_path, logger):
+        self.root, self.change = root_path, data.get("CHANGE", lambda points: points)
+        self.kitti_infos = []
+
+    def __getitem__(self, index):
+        file = self.root / "velodyne" / self.kitti_infos[index]["point_cloud"]["lidar_idx"]
+        assert file.exists()
+        return self.prepare_data({"points": self.change(np.fromfile(file, "f4").reshape(-1, 5))})
+
+
+def loader(monkeypatch, **settings):
+    package = SimpleNamespace(datasets=SimpleNamespace(__all__={"Own": Loading}))
+    monkeypatch.setitem(sys.modules, "pcdet", package)
+    data = data_config(WAYMO, DATASET="Own", **settings)
+    return data_sets.upstream_loader(EasyDict(DATA_CONFIG=data, CLASS_NAMES=[]))
+
+
+@pytest.mark.parametrize("change", [lambda x: x, lambda x: x + np.float32([0, 0, 2, 0, 0])])
+def test_the_reference_shifts_once_whether_or_not_the_class_does(change, monkeypatch):
+    load = loader(monkeypatch, SHIFT_COOR=[0, 0, 2], CHANGE=change)
+    assert load(torch.ones(1, 5)).tolist() == [[1, 1, 3, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x / np.float32([1, 1, 1, 255, 1]), "changes 'intensity' as"),
+        (lambda x: x[np.abs(x[:, :2]).max(1) > 1], "drops or adds points"),
+    ],
+)
+def test_a_class_that_changes_the_points_otherwise_is_refused(change, message, monkeypatch):
+    with pytest.raises(onnx_bev.InputError, match=message):
+        loader(monkeypatch, CHANGE=change)
+
+
+def test_a_class_that_needs_other_files_is_not_run(monkeypatch):
+    assert loader(monkeypatch, CHANGE=lambda x: open("absent/poses.txt")) is None  # noqa: SIM115

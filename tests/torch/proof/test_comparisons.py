@@ -2,11 +2,16 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 import onnx_bev
 
 torch = pytest.importorskip("torch")
+
+from onnx_bev.torch._proof.comparison import network_tolerance  # noqa: E402
+from onnx_bev.torch._proof.rows import RowsInAnyOrder  # noqa: E402
+
 bev = onnx_bev.torch
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -121,3 +126,12 @@ def test_ties_that_run_through_nms(tmp_path):
 def test_outputs_without_common_rows(tmp_path):
     with pytest.raises(onnx_bev.InputError, match="share no first axis"):
         bev.export(lambda x: (x, x.sum()), [(torch.rand(3),)], tmp_path / "m.onnx", unordered=True)
+
+
+@pytest.mark.parametrize(("unsettled", "is_excused"), [(3, False), (4, True)])
+def test_four_unsettled_rows_excuse_one_more(unsettled, is_excused):
+    expected = np.arange(40.0).reshape(20, 2)
+    found, perturbed = expected[unsettled + 1 :], expected[unsettled:]
+    comparison = RowsInAnyOrder(network_tolerance())
+    outcome = comparison.compare({"rows": found}, [expected], lambda: [[perturbed]])
+    assert (not outcome.problem) == is_excused

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from onnx_bev._detector_info import PointFormat
 from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
-from onnx_bev.torch._detectors.module import Detections, Detector
+from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
 from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta
 from onnx_bev.torch._projects.mmdetection3d.pipeline import (
     Pipeline,
@@ -102,7 +102,7 @@ def _point_format(pipeline: Pipeline, data_set: str | None, voxel_layer: Any) ->
     )
 
 
-class MmDetector(Detector):
+class MmDetector(LidarDetector):
     box_convention = (
         "x and y are the box's middle, and z its bottom; "
         "the yaw turns dx from x towards y, in radians"
@@ -134,13 +134,13 @@ class MmDetector(Detector):
         names = checkpoint_meta.class_names(meta, path, self._config, self.network)
         self.classes = dict(enumerate(names))
 
-    def _by_upstream(self, points: Tensor) -> Detections:
+    def detect_by_upstream(self, points: Tensor) -> BoxTensors:
         return self._detect(self._pipeline.by_upstream, points)
 
-    def _traceably(self, points: Tensor) -> Detections:
+    def detect_traceably(self, points: Tensor) -> BoxTensors:
         return self._detect(self._pipeline.traceable, points)
 
-    def _detect(self, steps: Iterable[Callable[[Tensor], Tensor]], points: Tensor) -> Detections:
+    def _detect(self, steps: Iterable[Callable[[Tensor], Tensor]], points: Tensor) -> BoxTensors:
         from mmdet3d.structures import Det3DDataSample
 
         for step in steps:

@@ -17,7 +17,7 @@ from torch.nn import functional
 from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
 from onnx_bev.torch._detectors import sampling
-from onnx_bev.torch._detectors.module import Detections, Detector
+from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
 from onnx_bev.torch._functions.points import voxelization
 from onnx_bev.torch._projects.openpcdet import data_sets
 
@@ -181,7 +181,7 @@ def _in_batch_zero(rows: Tensor) -> Tensor:
     return functional.pad(rows.float(), (1, 0))
 
 
-class OpenPcDetector(Detector):
+class OpenPcDetector(LidarDetector):
     box_convention = (
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
     )
@@ -202,7 +202,7 @@ class OpenPcDetector(Detector):
         self._loader = data_sets.upstream_loader(config)
         self.notes = list(_notes(self._data, loader_runs=self._loader is not None))
 
-    def _by_upstream(self, points: Tensor) -> Detections:
+    def detect_by_upstream(self, points: Tensor) -> BoxTensors:
         from pcdet.models import load_data_to_gpu
 
         load = self._loader or functools.partial(data_sets.load, self._data)
@@ -212,7 +212,7 @@ class OpenPcDetector(Detector):
         load_data_to_gpu(batch)
         return self._detect(batch)
 
-    def _traceably(self, points: Tensor) -> Detections:
+    def detect_traceably(self, points: Tensor) -> BoxTensors:
         used = self._data.POINT_FEATURE_ENCODING.used_feature_list
         extras = [self.columns.index(name) for name in used if name not in ("x", "y", "z")]
         points = data_sets.load(self._data, points)[:, [0, 1, 2, *extras]]
@@ -242,7 +242,7 @@ class OpenPcDetector(Detector):
             "voxel_num_points": counts.float(),
         }
 
-    def _detect(self, batch: dict[str, Any]) -> Detections:
+    def _detect(self, batch: dict[str, Any]) -> BoxTensors:
         (found,), _ = self.network(batch)
         boxes = data_sets.shifted(self._data, found["pred_boxes"], sign=-1)
         return boxes, found["pred_scores"], found["pred_labels"]

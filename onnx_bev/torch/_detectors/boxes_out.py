@@ -1,0 +1,39 @@
+"""Boxes with their scores and labels, as a detector's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from onnx_bev.torch._detectors.interface import Shapes, Tensors
+from onnx_bev.torch._proof.comparison import Comparison, network_tolerance
+from onnx_bev.torch._proof.rows import RowsInAnyOrder
+
+_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
+_LEAST_ALLOWANCE = 1e-3
+"""A millimetre. Showing that rounding explains a smaller error would take longer than the rest."""
+
+
+class Boxes:
+    """The outputs `boxes`, `scores` and `labels`, which share their rows."""
+
+    noun = "boxes"
+
+    def __init__(self, classes: Mapping[int, str], convention: str) -> None:
+        self._classes, self._convention = classes, convention
+        self.comparison: Comparison = RowsInAnyOrder(network_tolerance(), _LEAST_ALLOWANCE)
+
+    def shapes(self, results: Tensors) -> Shapes:
+        return {"boxes": ("M", results[0].shape[1]), "scores": ("M",), "labels": ("M",)}
+
+    def count(self, results: Tensors) -> int:
+        return len(results[0])
+
+    def metadata(self, results: Tensors) -> dict[str, Any]:
+        width = results[0].shape[1]
+        extras = [f"extra{number}" for number in range(len(_COLUMNS), width)]
+        return {
+            "classes": self._classes,
+            "box_columns": [*_COLUMNS, *extras][:width],
+            "box_convention": self._convention,
+        }

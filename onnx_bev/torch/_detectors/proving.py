@@ -1,0 +1,156 @@
+"""Writing a detector's file, proved on the user's frames and on others made from them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import torch
+
+from onnx_bev import _detector_info
+from onnx_bev._detector_info import DetectorInfo
+from onnx_bev._errors import Error
+from onnx_bev._passes.files.loading import load
+from onnx_bev._passes.streamlining import streamline
+from onnx_bev.torch._detectors.interface import Shapes, Tensors
+from onnx_bev.torch._detectors.loading import upstream_errors
+from onnx_bev.torch._detectors.module import DetectorModule
+from onnx_bev.torch._proof import exporting
+from onnx_bev.torch._proof.flat_model import FlatModel
+from onnx_bev.torch._proof.proof import Example, Proof
+
+Progress = Callable[[str, int], object]
+"""Called as each step starts, with its name and the number of steps in all."""
+
+_LARGE_ERROR = 0.05
+"""In metres, radians or a score."""
+
+
+@dataclass
+class Report:
+    """What the proof of a detector checked.
+
+    Args:
+        frames: The names of the frames on which the file agreed with upstream.
+        matched: How many boxes both found.
+        unsettled: How many more only one of them found, because of a tie or of rounding.
+        largest_error: Among the boxes that both found.
+        guarded: The source lines whose answers the file checks on every run.
+        warnings: What the proof could not show.
+    """
+
+    frames: list[str]
+    matched: int
+    unsettled: int
+    largest_error: float
+    guarded: list[str]
+    warnings: list[str]
+
+
+def _run_upstream(reference: FlatModel, name: str, frame: Tensors) -> Example:
+    tensors = [torch.from_numpy(array.copy()) for array in frame]
+    with upstream_errors(f"upstream's detector fails on {name}"):
+        return Example.run(reference, name, tensors)
+
+
+def _empty_example(detector: DetectorModule, like: Example) -> list[Example]:
+    """Upstream cannot run a frame with nothing in it, but its right result is known."""
+    frame = detector.inputs.emptied([tensor.numpy() for tensor in like.inputs])
+    if frame is None:
+        return []
+    nothing = [output[:0] for output in like.expected]
+    return [Example("an empty frame", list(map(torch.from_numpy, frame)), nothing)]
+
+
+def _example_to_trace(
+    detector: DetectorModule, given: list[Example], made: list[Example], path: Path
+) -> Example:
+    """The user's frame with most results, so that the file takes the branches that theirs take."""
+    outputs = detector.outputs
+    for examples in (given, made):
+        if useful := [example for example in examples if outputs.count(example.expected)]:
+            return max(useful, key=lambda example: outputs.count(example.expected))
+    raise Error(
+        f"upstream finds no {outputs.noun} in any frame, so nothing could be compared, and {path} "
+        "was not written. Export with a frame that has objects in it, in the units that the "
+        "detector was trained on"
+    )
+
+
+def _finish(info: DetectorInfo, shapes: Shapes, notes: list[str], path: Path) -> None:
+    """Speed the file up, and give it its metadata and its shapes."""
+    loaded = load(path)
+    streamline(loaded)
+    model = loaded.to_proto()
+    onnx.helper.set_model_props(model, {_detector_info.KEY: info.to_json()})
+    model.doc_string = "\n".join([f"A detector of {info.project}.", *notes])
+    for value in (*model.graph.input, *model.graph.output):
+        element = value.type.tensor_type.elem_type
+        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
+    onnx.save(model, path, format="protobuf")
+
+
+def _report(proof: Proof, guarded: list[str], warnings: list[str], noun: str) -> Report:
+    outcomes = proof.outcomes.values()
+    report = Report(
+        list(proof.outcomes),
+        sum(outcome.matched for outcome in outcomes),
+        sum(outcome.unsettled for outcome in outcomes),
+        max(outcome.largest_error for outcome in outcomes),
+        guarded,
+        [*warnings, *(f"the file refuses {name}: {why}" for name, why in proof.refusals.items())],
+    )
+    if report.largest_error > _LARGE_ERROR or report.unsettled > report.matched / 2:
+        report.warnings.append(
+            f"the proof is weak, since rounding alone changes upstream's {noun} that much. "
+            "Are the frames in the units that the detector was trained on?"
+        )
+    return report
+
+
+def write_proved(
+    detector: DetectorModule, frames: Mapping[str, Tensors], path: Path, progress: Progress
+) -> Report:
+    """Write the file, if it agrees with upstream's own code on these frames and on variations."""
+    inputs, outputs = detector.inputs, detector.outputs
+    variations = inputs.variations(list(frames.values()))
+    steps = 2 * (len(frames) + len(variations) + 1)
+    placeholders = [torch.empty(0) for _ in inputs.shapes]
+    model, reference = (
+        FlatModel(detector, placeholders),
+        FlatModel(detector.unpatched, placeholders),
+    )
+    with exporting.for_export(model):
+        given, made, warnings = [], [], []
+        for name, frame in frames.items():
+            progress(f"running upstream on {name}", steps)
+            given.append(_run_upstream(reference, name, frame))
+        for name, frame in variations.items():
+            progress(f"running upstream on {name}", steps)
+            try:
+                made.append(_run_upstream(reference, name, frame))
+            except Error:
+                warnings.append(f"upstream's own code fails on {name}, so that was left out")
+
+        traced = _example_to_trace(detector, given, made, path)
+        made += _empty_example(detector, traced)
+        proof = Proof(
+            reference,
+            [*given, *made],
+            traced,
+            list(inputs.shapes),
+            outputs.comparison,
+            may_refuse=[example.name for example in made if example is not traced],
+            on_example=lambda example: progress(f"running the file on {example.name}", steps),
+        )
+        described = inputs.metadata(list(frames.values())) | outputs.metadata(traced.expected)
+        info = DetectorInfo(detector.project.name, **described)
+        output_shapes = outputs.shapes(traced.expected)
+        finish = functools.partial(_finish, info, inputs.shapes | output_shapes, detector.notes)
+        progress("exporting", steps)
+        options = {"output_names": list(output_shapes)}
+        guarded = exporting.write_proved(model, proof, path, False, options, finish)
+    return _report(proof, list(map(str, guarded)), warnings, outputs.noun)

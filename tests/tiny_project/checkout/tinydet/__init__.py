@@ -1,0 +1,1 @@
+"""A detector that gives a box for each bright pillar."""

@@ -1,0 +1,61 @@
+"""What a folder in `onnx_bev/torch/_projects/` has: a detector's module, and the record."""
+
+import json
+
+import torch
+
+from onnx_bev._detector_info import PointFormat
+from onnx_bev.torch import nms3d, voxelization
+from onnx_bev.torch._adapt.checkouts import put_on_the_path
+from onnx_bev.torch._adapt.patches import Branch, Expression, Patch
+from onnx_bev.torch._adapt.project import Project
+from onnx_bev.torch._detectors.lidar import LidarDetector
+
+
+class TinyDetector(LidarDetector):
+    box_convention = (
+        "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
+    )
+
+    def __init__(self, path):
+        super().__init__()
+        put_on_the_path("tinydet", path)
+        from tinydet.model import Network
+
+        self._config = json.loads(path.read_bytes())
+        self.network = Network(len(self._config["CLASSES"]))
+        self.classes = dict(enumerate(self._config["CLASSES"]))
+        columns = ["x", "y", "z", "intensity"]
+        self.point_format = PointFormat(columns, self._config["RANGE"], data_set="KITTI")
+        self.notes = []
+
+    def detect_by_upstream(self, points):
+        from tinydet.data import pillar_means
+
+        return self.network(torch.from_numpy(pillar_means(points.numpy(), self._config)))
+
+    def detect_traceably(self, points):
+        cell, bounds = self._config["CELL"], self._config["RANGE"]
+        size = [cell, cell, bounds[5] - bounds[2]]
+        pillars, _, counts = voxelization(points, size, bounds, self._config["MOST_POINTS"])
+        return self.network(pillars.sum(1) / counts[:, None])
+
+
+PROJECT = Project(
+    name="TinyDet",
+    package="tinydet",
+    extensions={"tinydet._cuda": {}},
+    replacements={"tinydet.ops": {"nms": nms3d}},
+    config_keys=("CLASSES", "CELL"),
+    build=TinyDetector,
+    patches=[
+        # NMS of no boxes keeps none, which is the result of skipping it.
+        Patch("tinydet.model:select", Branch("len(passing) > 0", taken=True)),
+        # The logits are [pillars, 1, classes]. With one pillar, upstream drops that axis too.
+        Patch(
+            "tinydet.model:Network.forward",
+            Expression("self.head(pillars)[:, None].squeeze()", "self.head(pillars)"),
+            for_few_points=True,
+        ),
+    ],
+)
