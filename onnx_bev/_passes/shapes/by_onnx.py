@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx_bev._opdef.schema import lenient_hooks
 from onnx_bev._passes.files.reading import subgraphs
 from onnx_bev._passes.graph.values import set_shape, shape_of
-from onnx_bev._passes.shapes.veiling import veiled
+from onnx_bev._passes.shapes.hidden_sizes import without_doubtful_sizes
 
 _FAILURES = (
     onnx.shape_inference.InferenceError,
@@ -24,7 +24,7 @@ _FAILURES = (
 def _run(model: ir.Model, strict: bool) -> onnx.ModelProto:
     """onnx can also follow the values of shapes, but that takes memory without any bound."""
     with lenient_hooks():
-        return onnx.shape_inference.infer_shapes(veiled(model), strict, strict)
+        return onnx.shape_inference.infer_shapes(without_doubtful_sizes(model), strict, strict)
 
 
 def objections(model: ir.Model) -> list[str]:

@@ -16,8 +16,8 @@ from onnx_bev._opdef.shapes import Shape, known, may_match
 from onnx_bev._ops.registry import is_ours
 from onnx_bev._passes.graph.values import bodies, nodes_of, set_shape, shape_of
 from onnx_bev._passes.shapes import by_onnx
+from onnx_bev._passes.shapes.hidden_sizes import functions_may_mislead
 from onnx_bev._passes.shapes.symbolic import Description, SymbolicShapes
-from onnx_bev._passes.shapes.veiling import functions_may_mislead
 
 _DECLARED = "onnx_bev.declared"
 _GUESSED = "onnx_bev.guessed"

@@ -15,7 +15,7 @@ from onnx_bev.torch._detectors.boxes_out import Boxes
 from onnx_bev.torch._detectors.module import DetectorModule
 from onnx_bev.torch._detectors.points_in import Points
 from onnx_bev.torch._detectors.sampling import strictly_inside
-from onnx_bev.torch._export import guards
+from onnx_bev.torch._export.guards.recording import require
 
 BoxTensors = tuple[Tensor, Tensor, Tensor]
 """Boxes, scores and labels."""
@@ -80,7 +80,7 @@ class LidarDetector(DetectorModule):
         if name is not None:
             place = self.columns.index(name)
             is_wrong = (points[:, place] < 0) | (points[:, place] > OLDEST_AGE)
-            guards.require(
+            require(
                 is_wrong.sum() == 0,
                 f"column {place + 1} of 'points', {name!r}, must be each point's age, from 0 to "
                 f"{OLDEST_AGE:g} seconds. A nuScenes or Lyft file has the ring there: put 0 in its "

@@ -12,8 +12,12 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._binding.nodes import REGISTRY, translation_table
-from onnx_bev.torch._export import guard_nodes, guards, rewrites, traced_builtins
+from onnx_bev.torch._export import rewrites, traced_builtins
 from onnx_bev.torch._export.graph_fixes import fix_graph
+from onnx_bev.torch._export.guards.capturing import while_capturing
+from onnx_bev.torch._export.guards.nodes import add_checks
+from onnx_bev.torch._export.guards.recording import Guard, Guards
+from onnx_bev.torch._export.guards.tracing import while_tracing
 from onnx_bev.torch._export.modes import with_tensors
 from onnx_bev.torch._export.source_lines import call_model
 from onnx_bev.torch._export.views import Views
@@ -53,16 +57,16 @@ def _name_axes(program: torch.onnx.ONNXProgram) -> None:
     program.rename_axes(names)
 
 
-def with_default_exporter(job: Job, path: Path) -> list[guards.Guard]:
+def with_default_exporter(job: Job, path: Path) -> list[Guard]:
     """Write the file, and return the guards that it has."""
     import onnxscript.optimizer
 
-    recorded = guards.Guards()
+    recorded = Guards()
 
     def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         with (
             rewrites.Rewriting(rewrites.FOR_THE_DEFAULT_EXPORTER),
-            guards.while_capturing(recorded),
+            while_capturing(recorded),
         ):
             return *call_model(model, *inputs), *recorded.conditions
 
@@ -90,18 +94,18 @@ def with_default_exporter(job: Job, path: Path) -> list[guards.Guard]:
     # Each node carries a stack trace, with the paths of the machine that it was exported on.
     ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=external_data)
-    return guard_nodes.install(path, recorded.guards)
+    return add_checks(path, recorded.guards)
 
 
-def with_tracing_exporter(job: Job, path: Path) -> list[guards.Guard]:
+def with_tracing_exporter(job: Job, path: Path) -> list[Guard]:
     """Write the file, and return the guards that it has."""
-    recorded = guards.Guards()
+    recorded = Guards()
 
     def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         with (
             rewrites.Rewriting(rewrites.FOR_THE_TRACING_EXPORTER),
             Views() as views,
-            guards.while_tracing(inputs, recorded),
+            while_tracing(inputs, recorded),
             traced_builtins.installed_in(job.size_readers),
         ):
             results = call_model(model, *inputs)
@@ -121,4 +125,4 @@ def with_tracing_exporter(job: Job, path: Path) -> list[guards.Guard]:
     torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
     torch.onnx.export(_Wrapped(job.model, guarded), job.inputs, str(path), dynamo=False, **options)
     fix_graph(path)
-    return guard_nodes.install(path, recorded.guards)
+    return add_checks(path, recorded.guards)

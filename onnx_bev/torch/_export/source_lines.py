@@ -57,7 +57,7 @@ def model_frames() -> list[FrameType]:
 
 
 def _is_a_mode(module: str) -> bool:
-    return module.rpartition(".")[0] == __package__
+    return module.startswith(f"{__package__}.")
 
 
 def users_line(frames: list[FrameType]) -> Line:

@@ -17,7 +17,7 @@ from onnx_bev._comparing import compare
 from onnx_bev._errors import CheckFailed, InputError
 from onnx_bev._opdef import Array
 from onnx_bev.torch._export import traced_builtins
-from onnx_bev.torch._export.guards import CannotGuard
+from onnx_bev.torch._export.guards.recording import CannotGuard
 from onnx_bev.torch._export.source_lines import call_model
 from onnx_bev.torch._proof import perturbing
 from onnx_bev.torch._proof.comparison import Comparison, Outcome

@@ -51,6 +51,11 @@ def through_a_view(x):
     return -x if first else x
 
 
+def squeezing(x):
+    above = (x[:, 0] > 0.05).nonzero().squeeze()
+    return x[:1, 0] if above.dim() == 0 else x[above, 0]
+
+
 class Inlined(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):
@@ -84,6 +89,8 @@ GUARDED = [
     (lambda x: functional.pad(x, (0, 1), value=x.max()), "pad", BRIGHT),
     (lambda x: -x if is_bright(x) else x, "is_bright", BRIGHT),
     (lambda x: Inlined.apply(x), "x / 255", BRIGHT),
+    (squeezing, "above.dim()", rows(1)),
+    (lambda x: x.chunk(3)[-1] * 2, "chunk", rows(4)),
     (named_batch_size, "batch_size == 1", BRIGHT),
     (through_a_view, "if first", BRIGHT),
     (on_a_grid_from_the_data, "SparseConvTensor(x, cells", LONG),
@@ -92,6 +99,8 @@ GUARDED_BY_THE_DEFAULT_EXPORTER = [
     (lambda x: -x if x.shape[0] < 99 else x, "x.shape[0] < 99", LONG),
     (lambda x: -x if x.shape[0] // 100 else x * 2, "// 100 else", LONG),
     (lambda x: x * [1, 2][x.shape[0] // 100], "[1, 2][", LONG),
+    (lambda x: x.split(50)[-1] * 2, "split", LONG),
+    (squeezing, "above.dim()", rows(1)),
 ]
 
 

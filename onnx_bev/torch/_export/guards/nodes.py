@@ -15,7 +15,7 @@ from onnx_bev._passes.resolving.resolve import resolve
 from onnx_bev._passes.shapes.symbolic import known_elements
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import Term, Trace
-from onnx_bev.torch._export.guards import Guard
+from onnx_bev.torch._export.guards.recording import Guard
 
 _ON_SIZES = ("Ceil", "Div", "Floor", "Mod", "Neg", "Pow", "ReduceProd", "ReduceSum", "Sqrt", "Xor")
 """What models compute from sizes, besides what is always folded."""
@@ -61,7 +61,7 @@ def _after(zero: Term, values: Term, dtype: Any) -> Term:
     return values | nothing if dtype == ir.DataType.BOOL else values - nothing
 
 
-def _add_checks(model: ir.Model, checks: Sequence[tuple[ir.Value, Guard]]) -> None:
+def _chain(model: ir.Model, checks: Sequence[tuple[ir.Value, Guard]]) -> None:
     """Each check waits for the one before it, and each output for the last.
 
     onnxruntime works through a node's newest input first. So it makes each check as soon as it
@@ -83,7 +83,7 @@ def _add_checks(model: ir.Model, checks: Sequence[tuple[ir.Value, Guard]]) -> No
     graph.extend(g.tape.nodes)
 
 
-def install(path: Path, guards: Sequence[Guard]) -> list[Guard]:
+def add_checks(path: Path, guards: Sequence[Guard]) -> list[Guard]:
     """Rewrite a file whose last outputs are these guards' conditions. Returns the guards kept."""
     if not guards:
         return []
@@ -93,7 +93,7 @@ def install(path: Path, guards: Sequence[Guard]) -> list[Guard]:
     pairs = zip(conditions, guards, strict=True)
     checks = [pair for pair, is_kept in zip(pairs, can_fail, strict=True) if is_kept]
     if checks:
-        _add_checks(model, checks)
+        _chain(model, checks)
     prune(conditions)
     path.write_bytes(ir.to_proto(model).SerializeToString())
     return [guard for _, guard in checks]

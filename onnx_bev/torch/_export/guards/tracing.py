@@ -1,31 +1,23 @@
-"""Recording what an export assumes, so that the file can check it on every run.
-
-`if x.max() > 1:` asks a tensor for a Python value. An exporter records only the branch that its
-example took, and if every example takes it, no comparison with PyTorch can show that. So each such
-answer gets a guard: a bool, computed in the graph, which says that the answer is still the same.
-The guards leave the exporter as extra outputs, and `guard_nodes` turns those into checks.
-"""
+"""Guards under the tracing exporter, where every size and every value is a tensor."""
 
 from __future__ import annotations
 
 import contextlib
-import contextvars
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from onnx_bev._errors import InputError
 from onnx_bev._private_names import private
 from onnx_bev.torch._export import source_lines
-from onnx_bev.torch._export.dependence import Dependence, traced_value
+from onnx_bev.torch._export.guards.dependence import Dependence, traced_value
+from onnx_bev.torch._export.guards.recording import CannotGuard, Guards
+from onnx_bev.torch._export.guards.structure import Structure
 from onnx_bev.torch._export.modes import Call, Mode, tensors_in
-from onnx_bev.torch._export.source_lines import Line, Role
+from onnx_bev.torch._export.source_lines import Role
 
 
 def _all_close(
@@ -49,56 +41,7 @@ _GIVE_A_BOOL: dict[str, Callable[..., Tensor]] = {
 _GIVE_AN_INT = {"__int__", "__index__"}
 _GIVE_THE_VALUES = {"__float__", "item", "tolist"}
 _LEAVE_PYTORCH = {"numpy", "__array__", "__dlpack__", "__reduce_ex__"}
-_GIVE_A_LIST = {"split", "unbind", "chunk"}
 _LEND_ONLY_A_TYPE = {"to", "type_as", "result_type"}
-
-
-class Guard(NamedTuple):
-    message: str
-    """What a run says when the guard fails."""
-    line: Line | None
-    """Where an answer was assumed. None for a check that the model makes itself."""
-
-
-class CannotGuard(Exception):
-    """Values have left PyTorch, so what became of them is not in the trace."""
-
-
-class Guards:
-    """The guards of one export, in the order in which the model came to them."""
-
-    def __init__(self) -> None:
-        self.guards: list[Guard] = []
-        self.conditions: list[Tensor] = []
-
-    def add(self, holds: Tensor, guard: Guard) -> None:
-        self.guards.append(guard)
-        self.conditions.append(holds.reshape(()))
-
-    def assume(self, holds: Tensor, answer: Any, frames: list[FrameType]) -> None:
-        """Guard the `answer` that the running line got, unless no result can depend on it."""
-        line = source_lines.users_line(frames)
-        roles = [source_lines.role_of(frame) for frame in frames]
-        if set(roles) == {Role.COMPUTES}:
-            message = (
-                f"{line} gets another answer than it did when the model was exported "
-                f"({answer!s:.60}), and the file can only follow that one"
-            )
-            self.add(holds, Guard(message, line))
-        elif isinstance(answer, bool) and roles[0] is Role.ASSERTS:
-            self.add(holds, Guard(f"the model's own check fails at {line}", None))
-
-
-_recording: contextvars.ContextVar[Guards] = contextvars.ContextVar("recording")
-
-
-def require(holds: Tensor, message: str) -> None:
-    """Raise an InputError unless a bool is true: at once, or on each run of the file."""
-    guards = _recording.get(None)
-    if guards is not None:
-        guards.add(holds, Guard(message, None))
-    elif not holds:
-        raise InputError(message)
 
 
 def _has_its_own_export(frames: Iterable[FrameType]) -> bool:
@@ -124,7 +67,7 @@ class _Tracing(Mode):
         if name in _GIVE_A_BOOL:
             answer = call.run()
             as_tensor = _GIVE_A_BOOL[name](*call.args, **call.kwargs)
-            self._assume(as_tensor if answer else ~as_tensor, answer)
+            self.assume(as_tensor if answer else ~as_tensor, answer)
             return answer
         if name in _GIVE_AN_INT and call.args[0].is_floating_point():
             self._fix(call.args[0].long())
@@ -147,8 +90,8 @@ class _Tracing(Mode):
         is_users = source_lines.is_users(frames[0]) and not _has_its_own_export(frames)
         return is_users and tensor.dtype != torch.bool and self._dependence.on_inputs(tensor)
 
-    def _assume(self, holds: Tensor, answer: Any) -> bool:
-        """Returns whether that made a guard."""
+    def assume(self, holds: Tensor, answer: Any) -> bool:
+        """Guard an answer if it can change. Returns whether that made a guard."""
         frames, count = source_lines.model_frames(), len(self._guards.guards)
         if frames and self._dependence.on_inputs(holds) and not _has_its_own_export(frames):
             self._guards.assume(holds, answer, frames)
@@ -163,7 +106,7 @@ class _Tracing(Mode):
         is_same = tensor == constant
         if constant.isnan().any():
             is_same = is_same | (tensor.isnan() & constant.isnan())
-        is_guarded = self._assume((~is_same).sum() == 0 if tensor.dim() else is_same, values)
+        is_guarded = self.assume((~is_same).sum() == 0 if tensor.dim() else is_same, values)
         if is_guarded and not tensor.dim():
             # From here on it is known. As a batch size, say, it then keeps later shapes known too.
             private("torch._C:_set_value_trace", "Guarding a trace")(tensor, traced_value(constant))
@@ -197,19 +140,7 @@ class _Tracing(Mode):
                 self._fix(number)
         if call.name == "__setitem__":
             self._dependence.note_assignment(call.args[0], call.tensors[1:])
-        if call.name in _GIVE_A_LIST:
-            self._guard_the_count(call, len(result))
         return result
-
-    def _guard_the_count(self, call: Call, count: int) -> None:
-        """The number of parts is a Python value too, as when a loop runs over a tensor's rows."""
-        tensor, *arguments = (*call.args, *call.kwargs.values())
-        if call.name == "unbind":
-            self._fix(tensor.shape[arguments[0] if arguments else 0])
-        elif arguments and not isinstance(arguments[0], list | tuple):
-            size = tensor.shape[arguments[1] if arguments[1:] else 0]
-            step = arguments[0] if call.name == "split" else (size - 1) // arguments[0] + 1
-            self._assume((size > step * (count - 1)) & (size <= step * count), f"{count} parts")
 
     def hash_of(self, tensor: Tensor) -> int:
         """While tracing, `sizes[x.shape[0]]` looks a tensor up. It must count as its number."""
@@ -222,13 +153,13 @@ class _Tracing(Mode):
 
 @contextlib.contextmanager
 def while_tracing(inputs: Iterable[Tensor], guards: Guards) -> Iterator[None]:
-    """For the tracing exporter."""
-    mode, token = _Tracing(inputs, guards), _recording.set(guards)
+    mode = _Tracing(inputs, guards)
     with contextlib.ExitStack() as stack:
-        stack.callback(_recording.reset, token)
+        stack.enter_context(guards.taking_requirements())
         stack.enter_context(mock.patch.object(Tensor, "__hash__", lambda x: mode.hash_of(x)))
         stack.enter_context(mock.patch.object(Tensor, "__round__", _rounded, create=True))
         stack.enter_context(_inlining_autograd_functions())
+        stack.enter_context(Structure(mode.assume, torch.as_tensor))
         stack.enter_context(mode)
         yield
 
@@ -253,41 +184,3 @@ def _inlining_autograd_functions() -> contextlib.AbstractContextManager[Any]:
 def _rounded(number: Tensor, digits: int | None = None) -> Any:
     """`round(x.item())`, where the item has stayed a tensor."""
     return int(number.double().round()) if digits is None else round(float(number), digits)
-
-
-@contextlib.contextmanager
-def while_capturing(guards: Guards) -> Iterator[None]:
-    """For the default exporter, which takes `if size > 50` as a promise that the file forgets."""
-    thread = threading.get_ident()
-
-    def guarded(read: Callable[[Any], Any], dtype: torch.dtype) -> Callable[[Any], Any]:
-        def read_and_guard(symbol: Any) -> Any:
-            frames = source_lines.model_frames() if threading.get_ident() == thread else []
-            # PyTorch asks such questions to pick among forms that mean the same in ONNX.
-            if not frames or source_lines.module_of(frames[0]).startswith("torch."):
-                return read(symbol)
-            if dtype == torch.bool and _is_settled(symbol):
-                return read(symbol)
-            as_tensor = torch.scalar_tensor(symbol, dtype=dtype)
-            answer = read(symbol)
-            guards.assume(as_tensor == answer, answer, frames)
-            return answer
-
-        return read_and_guard
-
-    reads = [
-        (torch.SymBool, "__bool__", torch.bool),
-        (torch.SymInt, "__int__", torch.int64),
-        (torch.SymInt, "__index__", torch.int64),
-        (torch.SymFloat, "__float__", torch.float64),
-    ]
-    with contextlib.ExitStack() as stack:
-        for owner, name, dtype in reads:
-            stack.enter_context(
-                mock.patch.object(owner, name, guarded(getattr(owner, name), dtype))
-            )
-        yield
-
-
-def _is_settled(condition: Any) -> bool:
-    return statically_known_true(condition) or statically_known_true(torch.sym_not(condition))

@@ -20,7 +20,7 @@ from onnx_bev._passes.standard.opsets import can_be_fed
 _FIRST_OPSET_WITH_FED_RESHAPE = 5
 
 
-def veiled(model: ir.Model) -> onnx.ModelProto:
+def without_doubtful_sizes(model: ir.Model) -> onnx.ModelProto:
     """The model without its weights. Every value of the model keeps its name."""
     proto = without_weights(model)
     _drop_defaults(model, proto.graph)
@@ -32,7 +32,7 @@ def veiled(model: ir.Model) -> onnx.ModelProto:
     for graph, twin in zip(graphs(model), twins, strict=True):
         for position, node in reversed(list(enumerate(graph))):
             if _is_doubtful(node, in_function=graph not in main_graphs):
-                _veil(twin, position)
+                _hide_sizes(twin, position)
     return proto
 
 
@@ -71,12 +71,12 @@ def _gives_tensors(node: ir.Node) -> bool:
     return all(name.startswith("tensor") for output in outputs for name in output.types)
 
 
-def _veil(graph: onnx.GraphProto | onnx.FunctionProto, position: int) -> None:
+def _hide_sizes(graph: onnx.GraphProto | onnx.FunctionProto, position: int) -> None:
     """Pass each output of a node through nodes of which onnx infers only the type."""
     outputs = graph.node[position].output
     for slot, name in enumerate(outputs):
         if name:
-            outputs[slot] = f"{name}/onnx_bev.veiled"
+            outputs[slot] = f"{name}/onnx_bev.hidden"
             for node in reversed(_without_shape(outputs[slot], name)):
                 graph.node.insert(position + 1, node)
 
