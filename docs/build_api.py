@@ -10,8 +10,11 @@ from typing import Any
 
 import docstring_parser
 
+import onnx_bev
+
 MODULES = (
     "onnx_bev",
+    "onnx_bev.frames",
     "onnx_bev.torch",
     "onnx_bev.torch.spconv",
     "onnx_bev.functional",
@@ -67,7 +70,8 @@ def _entry(name: str, item: Any) -> Iterator[str]:
     yield from _description(item)
     members = vars(item).items() if inspect.isclass(item) else ()
     for member_name, member in members:
-        is_documented = not member_name.startswith("_") and member.__doc__
+        is_public = member_name == "__call__" or not member_name.startswith("_")
+        is_documented = is_public and member.__doc__
         if is_documented and isinstance(member, property):
             yield f"**`.{member_name}`**: {_one_line(member.__doc__)}"
         elif is_documented and inspect.isfunction(member):
@@ -84,7 +88,9 @@ def _section(module_name: str) -> Iterator[str]:
         if isinstance(item, int | str | tuple):
             yield f"`{name} = {item!r}`"
     for name, item in items.items():
-        if callable(item):
+        if module is not onnx_bev and name in onnx_bev.__all__ and item is getattr(onnx_bev, name):
+            yield f"`{name}` is [`onnx_bev.{name}`](#{name.lower()})."
+        elif callable(item):
             yield from _entry(name, item)
 
 

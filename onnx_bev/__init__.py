@@ -12,7 +12,7 @@ from onnx_bev._opdef import DOMAIN
 from onnx_bev._ops.registry import newest_opset as _newest_opset
 
 if TYPE_CHECKING:
-    from onnx_bev import functional, geometry, reference, streets, tiling
+    from onnx_bev import frames, functional, geometry, reference, streets, tiling
     from onnx_bev._custom.decorator import operator
     from onnx_bev._passes.check import check_model, infer_shapes
     from onnx_bev._passes.convert import convert
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnx_bev._passes.float16.halving import to_float16
     from onnx_bev._passes.lower import lower
     from onnx_bev._runtime.session import InferenceSession
+    from onnx_bev.frames import Detector, read_frames
 
 __version__ = "0.2.0"
 
@@ -28,6 +29,7 @@ OPSET = _newest_opset()
 __all__ = [
     "DOMAIN",
     "OPSET",
+    "Detector",
     "Error",
     "InferenceSession",
     "InputError",
@@ -35,11 +37,13 @@ __all__ = [
     "check_model",
     "convert",
     "fix_inputs",
+    "frames",
     "functional",
     "geometry",
     "infer_shapes",
     "lower",
     "operator",
+    "read_frames",
     "reference",
     "streets",
     "tiling",
@@ -48,6 +52,7 @@ __all__ = [
 
 # Loaded on first use, so that importing the package loads no numba, onnxruntime or torch.
 _HOMES = {
+    "Detector": "frames",
     "InferenceSession": "_runtime.session",
     "check_model": "_passes.check",
     "infer_shapes": "_passes.check",
@@ -55,6 +60,7 @@ _HOMES = {
     "fix_inputs": "_passes.fixing",
     "lower": "_passes.lower",
     "operator": "_custom.decorator",
+    "read_frames": "frames",
     "to_float16": "_passes.float16.halving",
 }
 

@@ -103,6 +103,11 @@ class DetectorInfo:
             self.drops_flagged_points,
         )
 
+    @property
+    def box_z(self) -> str | None:
+        """Where a box's z is: "middle" or "bottom". None if `box_convention` does not say."""
+        return next((word for word in ("bottom", "middle") if word in self.box_convention), None)
+
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), allow_nan=False)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import onnx_bev
-from onnx_bev import functional, streets
+from onnx_bev import frames, functional, streets
 
 
 def points_in(box, points, margin):
@@ -69,3 +69,10 @@ def test_what_counts_as_right():
         streets.score(scene, found, [0])
     with pytest.raises(onnx_bev.InputError, match="'least_iou' is 0"):
         streets.score(scene, found, [0] * 7, 0)
+
+
+def test_a_scene_is_a_frame():
+    scene = streets.generate(1)
+    assert isinstance(scene, frames.Frame) and scene.time is scene.pose is scene.path is None
+    assert scene.cameras[4].image is scene.images[4]
+    assert np.array_equal([camera.cam2lidar for camera in scene.cameras], scene.cam2lidar)

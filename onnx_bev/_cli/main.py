@@ -30,6 +30,12 @@ def _dim(text: str) -> tuple[str, int]:
     return name, _count(size)
 
 
+def _score(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a finite number")
+    return value
+
+
 def _tolerance(text: str) -> float:
     value = float(text)
     if not 0 <= value < math.inf:
@@ -81,7 +87,7 @@ def _export_arguments(export: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="SWEEP",
-        help="a .bin, .pcd or .npy sweep to prove the file on, or a folder of them",
+        help="a .bin, .pcd or .npy sweep or a frame's .json to prove the file on, or a folder",
     )
     _sweep_arguments(export)
     export.add_argument(
@@ -100,7 +106,7 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="INPUT",
         help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file, "
-        "a .bin or .pcd lidar sweep, or a folder of sweeps",
+        "a .bin or .pcd lidar sweep, a frame's .json, or a folder of those",
     )
     add(
         "-o",
@@ -114,6 +120,7 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
         metavar="FILE.png",
         help="draw the sweep from above, with the model's boxes; for a folder of sweeps, a folder",
     )
+    add("--min-score", type=_score, metavar="X", help="leave out the boxes with a lower score")
     add(
         "--expect",
         type=Path,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from onnx_bev._comparing import Tolerance, compare
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
-from onnx_bev.frames._outputs import find_detections
+from onnx_bev._text import one_line
+from onnx_bev.frames._outputs import class_name, find_box_outputs
 
 
 def report(
@@ -29,10 +31,16 @@ def report(
         elif expected is not None:
             line += ", not compared"
         lines.append(line)
-    found = find_detections(results, classes)
-    if found and found.classes and found.labels is not None:
-        lines.append(found.summary())
+    found = find_box_outputs(results)
+    if found and classes and found.labels is not None:
+        lines.append(_counts(found.labels, classes))
     return lines, wrong
+
+
+def _counts(labels: Array, classes: Mapping[int, str]) -> str:
+    counts = Counter(dict.fromkeys(classes.values(), 0))
+    counts.update(class_name(classes, label) for label in labels.tolist())
+    return one_line(f"found {', '.join(f'{name} {count}' for name, count in counts.items())}")
 
 
 def _describe(result: Any) -> str:

@@ -28,6 +28,7 @@ from onnx_bev._model_files.saving import model_files
 from onnx_bev._opdef import Array
 from onnx_bev._runtime.session import InferenceSession
 from onnx_bev._text import one_line
+from onnx_bev.frames._outputs import with_min_score
 from onnx_bev.frames._points.formulas import parse_arguments
 from onnx_bev.frames._readers.paths import frames_in
 from onnx_bev.frames._sessions import DetectorModel, detector_model, run_by_name
@@ -53,6 +54,7 @@ class Request:
     time: int | None
     profile: bool
     threads: int
+    min_score: float | None
     columns: int | None
     fields: str | None
 
@@ -209,7 +211,7 @@ class _Runner:
     ) -> tuple[dict[str, Any], list[str], list[str]]:
         """Return the outputs, lines on them, and the names of those that differ from `expect`."""
         expected = read_expected(expect, self._output_names) if expect else None
-        results = run_by_name(self._session, inputs)
+        results = with_min_score(run_by_name(self._session, inputs), self.request.min_score)
         tolerance = Tolerance(self.request.rtol, self.request.atol)
         return results, *report(results, self._classes, expected, tolerance)
 
@@ -224,7 +226,7 @@ class _Runner:
         if place.suffix == ".png":
             write_picture(path, inputs, results, self._classes)
         elif place.suffix == ".json":
-            write_json(path, results, self._classes)
+            write_json(path, results, self._detector.info if self._detector else None)
         else:
             write_npz(path, results)
         if path in self._modes_of_removed:

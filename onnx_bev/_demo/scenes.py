@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
-from onnx_bev.frames._readers.bins import read_bin
+from onnx_bev.frames._readers.frame_json import named_files, read_frame_json, read_labelled_boxes
 from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.streets import CLASSES, Scene
 
@@ -61,55 +57,29 @@ def network_cameras(
     return images, intrinsics, ranks
 
 
-def _numbers(entries: list[dict[str, Any]], key: str, *shape: int) -> Array:
-    for entry in entries:
-        try:
-            good = np.shape(entry[key]) == shape and np.isfinite(np.array(entry[key], float)).all()
-        except (TypeError, ValueError, OverflowError):
-            good = False
-        if not good:
-            expected = f"{' x '.join(map(str, shape))} numbers" if shape else "a number"
-            raise ValueError(f"{key!r} is {entry[key]!r:.60}, expected {expected}")
-    return np.array([entry[key] for entry in entries], float).reshape(-1, *shape)
-
-
 def _json_file(path: Path) -> Path:
     return path / "scene.json" if os.path.isdir(path) else path
 
 
-def files(path: Path) -> Iterator[Path]:
+def files(path: Path) -> list[Path]:
     """A scene's JSON file, and those that it names."""
-    path = _json_file(path)
-    yield path
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        scene = json.loads(path.read_bytes())  # `read` reports what is wrong with it
-        yield path.parent / scene["lidar"]["file"]
-        yield from (path.parent / camera["image"] for camera in scene["cameras"])
+    return [_json_file(path), *named_files(_json_file(path))]
 
 
 def read(path: Path) -> Scene:
-    """docs/cli.md describes the format."""
+    """A frame's JSON file with cameras and true boxes, or a folder with one called scene.json."""
     path = _json_file(path)
-    try:
-        scene = json.loads(path.read_bytes())
-        cameras, boxes = scene["cameras"], scene["boxes"]
-        (columns,) = _numbers([scene["lidar"]], "columns")
-        labels = _numbers(boxes, "label")
-        if not cameras or columns < 3 or columns % 1:
-            raise ValueError("it needs a camera, and a lidar with 3 or more columns")
-        if not np.isin(labels, range(-1, len(CLASSES))).all():
-            raise ValueError(f"labels must be whole numbers from -1 to {len(CLASSES) - 1}")
-        return Scene(
-            [Image.open(path.parent / camera["image"]).convert("RGB") for camera in cameras],
-            _numbers(cameras, "cam2img", 3, 3),
-            np.linalg.inv(_numbers(cameras, "lidar2cam", 4, 4)),
-            read_bin(path.parent / scene["lidar"]["file"]).reshape(-1, int(columns))[:, :3],
-            _numbers(boxes, "box", 7).astype(np.float32),
-            labels.astype(np.int32),
-        )
-    except json.JSONDecodeError as error:
-        raise InputError(f"cannot read {path}: it is not plain JSON: {error}") from None
-    except KeyError as error:
-        raise InputError(f"cannot read {path}: an entry lacks the key {error}") from None
-    except (OSError, ValueError, TypeError, RecursionError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+    frame = read_frame_json(path)
+    boxes, labels = read_labelled_boxes(path)
+    if not frame.cameras or frame.points.ndim != 2 or frame.points.shape[1] < 3:
+        raise InputError(f"{path} needs a camera, and a lidar with 3 or more 'columns'")
+    if not np.isin(labels, range(-1, len(CLASSES))).all():
+        raise InputError(f"{path}: labels must be whole numbers from -1 to {len(CLASSES) - 1}")
+    return Scene(
+        [camera.image for camera in frame.cameras],
+        np.array([camera.cam2img for camera in frame.cameras]),
+        np.array([camera.cam2lidar for camera in frame.cameras]),
+        frame.points[:, :3].astype(np.float32),
+        boxes.astype(np.float32),
+        labels.astype(np.int32),
+    )

@@ -20,11 +20,12 @@ from onnx_bev._opdef.tensors import dtype_name
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._points.formulas import Formula
 from onnx_bev.frames._points.preparing import PointInput, Prepared, prepare_points
-from onnx_bev.frames._readers.paths import frames_in, is_frame_file, read_frame
+from onnx_bev.frames._readers.paths import frames_in, is_frame_file, read_frame, with_named_files
 from onnx_bev.frames._sessions import DetectorModel
 
 _FORMATS = (
-    "an .npy or .npz file, a .bin or .pcd sweep, a folder of sweeps, or an ONNX test-data folder"
+    "an .npy or .npz file, a .bin or .pcd sweep, a folder of sweeps, a frame's .json, "
+    "or an ONNX test-data folder"
 )
 
 
@@ -73,9 +74,10 @@ class Item(NamedTuple):
 
     def files(self) -> list[Path]:
         """Every file that it stands for."""
+        files = [self.path]
         if os.path.isdir(self.path):
-            return test_data_files(self.path, "input") or frames_in(self.path)
-        return [self.path]
+            files = test_data_files(self.path, "input") or frames_in(self.path)
+        return [part for file in files for part in with_named_files(file)]
 
 
 class Feed:

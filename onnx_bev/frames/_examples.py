@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._points.formulas import parse_arguments
 from onnx_bev.frames._points.preparing import PointInput, prepare_points
 from onnx_bev.frames._points.ranges import data_set_columns, describe_columns
-from onnx_bev.frames._readers.paths import frame_files, read_frame
+from onnx_bev.frames._readers.paths import read_frames
 
 FrameSource = str | os.PathLike[str] | Frame | Array
 """A frame's file, a folder of them, a frame, or its points."""
@@ -72,7 +71,7 @@ def read_examples(
 def frames_of(sources: FrameSources) -> Iterator[Frame]:
     """Each frame that the sources name or hold."""
     if isinstance(sources, str | os.PathLike):
-        yield from map(read_frame, frame_files(Path(sources)))
+        yield from read_frames(sources)
     elif isinstance(sources, Frame):
         yield sources
     elif hasattr(sources, "__array__"):  # NumPy's, or a tensor

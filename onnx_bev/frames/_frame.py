@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 
 
-@dataclass
+@dataclass(eq=False)
 class Camera:
     """One camera's image and calibration.
 
@@ -43,6 +45,10 @@ class Frame:
         path: The file that it was read from, which messages name.
     """
 
+    time: float | None = None
+    pose: Array | None = None
+    path: Path | None = None
+
     def __init__(
         self,
         points: ArrayLike,
@@ -52,8 +58,17 @@ class Frame:
         pose: Array | None = None,
         path: Path | None = None,
     ) -> None:
-        self.points: Array = np.asarray(points)
+        self.points = _as_array(points)
         self.cameras = list(cameras)
         self.time = time
         self.pose = pose
         self.path = path
+
+
+def _as_array(points: ArrayLike) -> Array:
+    if isinstance(points, str | os.PathLike):
+        raise InputError(f"expected points, but got the path {points!r}; read it with read_frames")
+    try:
+        return np.asarray(points)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"the points are not an array: {error}") from None

@@ -1,56 +1,67 @@
-"""Finding the boxes, their scores and their classes among a run's tensors."""
+"""Finding the boxes, their scores and their labels among the outputs of any model."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
-from onnx_bev._text import one_line
 
 BOX_COLUMNS = 7
 
 
-class Detections(NamedTuple):
+class BoxOutputs(NamedTuple):
+    """A model's own numbers, without a batch axis. Unlike `Detections`, nothing is converted."""
+
     boxes: Array
     scores: Array | None
     labels: Array | None
-    classes: Mapping[int, str]
-    """The name for each label, where the model gives one."""
 
     @classmethod
-    def around(
-        cls, boxes: Array, results: Mapping[str, Any], classes: Mapping[int, str]
-    ) -> Detections:
+    def around(cls, boxes: Array, outputs: Mapping[str, Any]) -> BoxOutputs:
         """The boxes, with the outputs that hold a score and a label for each."""
 
         def one_per_box(kinds: str, word: str) -> dict[str, Array]:
             return _choose(
-                results, 1, lambda x: x.dtype.kind in kinds and len(x) == len(boxes), word
+                outputs, 1, lambda x: x.dtype.kind in kinds and len(x) == len(boxes), word
             )
 
         scores = _only(_with_word(one_per_box("f", "score"), "score"))
-        return cls(boxes, scores, _only(one_per_box("iu", "label")), classes)
-
-    def class_of(self, label: int) -> str:
-        return self.classes.get(label, f"label {label}")
-
-    def summary(self) -> str:
-        """A line with the count of each class."""
-        counts = Counter(dict.fromkeys(self.classes.values(), 0))
-        if self.labels is not None:
-            counts.update(map(self.class_of, self.labels.tolist()))
-        listed = ", ".join(f"{name} {count}" for name, count in counts.items())
-        return one_line(f"found {listed}")
+        return cls(boxes, scores, _only(one_per_box("iu", "label")))
 
 
-def find_detections(results: Mapping[str, Any], classes: Mapping[int, str]) -> Detections | None:
+def find_box_outputs(outputs: Mapping[str, Any]) -> BoxOutputs | None:
     """None unless one output has both the shape and the name of boxes."""
-    boxes = _only(_with_word(float_rows(results, BOX_COLUMNS, "box"), "box"))
-    return None if boxes is None else Detections.around(boxes, results, classes)
+    boxes = _only(_with_word(float_rows(outputs, BOX_COLUMNS, "box"), "box"))
+    return None if boxes is None else BoxOutputs.around(boxes, outputs)
+
+
+def class_name(classes: Mapping[int, str], label: int) -> str:
+    return classes.get(label, f"label {label}")
+
+
+def with_min_score(outputs: Mapping[str, Any], min_score: float | None) -> dict[str, Any]:
+    """The outputs without the boxes of a lower score."""
+    if min_score is None:
+        return dict(outputs)
+    found = find_box_outputs(outputs)
+    # Another output might have a row for each box too, and would then be out of step with them.
+    if found is None or found.scores is None or len(outputs) > 2 + (found.labels is not None):
+        raise Error(
+            "a least score needs a model whose outputs are boxes, scores and perhaps labels; "
+            f"this one has {', '.join(map(repr, outputs))}"
+        )
+    is_kept = found.scores >= min_score
+    if is_kept.all():
+        return dict(outputs)
+    # Only the boxes have more values than there are boxes. Any output may have a batch axis.
+    return {
+        name: array.compress(is_kept, axis=-2 if array.size > len(is_kept) else -1)
+        for name, array in outputs.items()
+    }
 
 
 def float_rows(tensors: Mapping[str, Any], columns: int, word: str) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""One frame of sensor data, with its true boxes."""
+"""A frame with its true boxes."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from onnx_bev._opdef import Array
+from onnx_bev.frames import Camera, Frame
 
 CLASSES = (
     "car",
@@ -24,8 +25,10 @@ CLASSES = (
 
 
 @dataclass
-class Scene:
-    """One frame. Everything is in the lidar's frame, in metres: x to the right, y ahead, z up.
+class Scene(Frame):
+    """A `Frame` with its true boxes, and its cameras' values stacked as a network takes them.
+
+    Everything is in the lidar's frame, in metres: x to the right, y ahead, z up.
 
     Args:
         images: An RGB image from each camera.
@@ -42,3 +45,8 @@ class Scene:
     points: Array
     boxes: Array
     labels: Array
+
+    @property
+    def cameras(self) -> list[Camera]:  # type: ignore[override]
+        parts = zip(self.images, self.cam2img, self.cam2lidar, strict=True)
+        return [Camera(f"camera{number}", *part) for number, part in enumerate(parts)]

@@ -27,11 +27,11 @@ POINTS = np.float32([[10, 0, 1, 0.1], [20, 9, 1, 0.5], [30, -9, 2, 1]])
 CLASSES = {1: "Car", 2: "Cyclist", 3: "Bus"}
 
 
-def save_model(classes=CLASSES, last=("intensity", 0, 1), text=MODEL):
+def save_model(classes=CLASSES, last=("intensity", 0, 1), text=MODEL, convention=""):
     model = parse(text)
     if classes:
         columns = [Column("x", 0, 70), Column("y", -20, 20), Column("z", -3, 3), Column(*last)]
-        info = DetectorInfo("test", classes, list("xyzlwhr"), "", columns, None)
+        info = DetectorInfo("test", classes, list("xyzlwhr"), convention, columns, None)
         onnx.helper.set_model_props(model, {KEY: info.to_json()})
     onnx.save(model, "m.onnx")
 
@@ -79,6 +79,43 @@ def test_json_of_no_boxes_and_of_odd_ones():
     assert run("none.bin -o none.json") == run("odd.bin -o odd.json --picture odd.png") == 0
     assert load("none.json") == []
     assert [(box["class"], box["score"]) for box in load("odd.json")] == [("label 9", None)]
+
+
+@pytest.mark.parametrize(
+    ("convention", "z_at"),
+    [("x, y and z are the box's middle", "middle"), ("its middle, and z its bottom", "bottom")],
+)
+def test_json_keeps_the_files_numbers_and_says_where_z_is(convention, z_at):
+    save_model(convention=convention)
+    assert run("one.bin -o out.json") == 0
+    assert [(box["box"][2], box["z_at"]) for box in load("out.json")] == [
+        (z, z_at) for z in POINTS[:, 2]
+    ]
+
+
+def test_min_score_holds_for_every_result(capsys):
+    assert run("one.bin --min-score 0.5 -o out.json --picture some.png") == 0
+    assert "found Car 1, Cyclist 1, Bus 0" in capsys.readouterr().out
+    assert [box["score"] for box in load("out.json")] == [0.5, 1]
+    assert run("one.bin --min-score 0.5 -o out.npz") == run("one.bin --picture all.png") == 0
+    assert [array.shape for array in np.load("out.npz").values()] == [(2, 7), (2,), (2,)]
+    assert np.load("out.npz")["boxes"][:, 0].tolist() == [20, 30]
+    assert not np.array_equal(Image.open("some.png"), Image.open("all.png"))
+
+
+def test_min_score_is_never_ignored(capsys):
+    save_model(None, text=MODEL.replace("scores", "others"))
+    assert run("one.bin --min-score 0.5") == 1
+    assert "needs a model whose outputs are boxes, scores" in capsys.readouterr().err
+
+
+def test_a_frames_json_is_an_input_and_its_files_are_safe(capsys):
+    Image.new("RGB", (2, 2)).save("front.png")
+    camera = {"image": "front.png", "cam2img": np.eye(3).tolist(), "lidar2cam": np.eye(4).tolist()}
+    Path("frame.json").write_text(json.dumps({"lidar": {"file": "one.bin"}, "cameras": [camera]}))
+    assert run("frame.json -o out.json") == 0 and len(load("out.json")) == 3
+    assert run("frame.json --picture front.png") == run("frame.json -o . --format json") == 1
+    assert capsys.readouterr().err.count("would replace the input") == 2
 
 
 def test_json_without_metadata():

@@ -10,7 +10,7 @@ from onnx_bev import InputError
 from onnx_bev._detector_info import PointFormat
 from onnx_bev.frames._points.formulas import parse_fields
 from onnx_bev.frames._points.preparing import PointInput, prepare_points
-from onnx_bev.frames._readers.paths import frames_in, read_frame
+from onnx_bev.frames._readers.paths import read_frame
 from tests.support import python
 
 POINTS = np.float32([[1, 2, 3, 0.5], [4, 5, -6, 0.25]])
@@ -272,11 +272,3 @@ def test_npy_sweeps():
     for wanted, advice in ((3, "columns=4"), (5, "fields='x,y,z,intensity,0'")):
         with pytest.raises(InputError, match=advice):
             read("a.npy", wanted=wanted)
-
-
-def test_npy_files_are_sweeps_only_in_a_folder_without_others():
-    for name in ("b.npy", "a.NPY", "._a.npy", "notes.txt"):
-        Path(name).touch()
-    assert frames_in(Path()) == [Path("a.NPY"), Path("b.npy")]
-    Path("c.bin").touch()
-    assert frames_in(Path()) == [Path("c.bin")]

@@ -15,7 +15,7 @@ import onnx_bev
 from onnx_bev._cli.main import _parser
 
 PATH = Path(__file__).with_name("surface.txt")
-MODULES = ["functional", "geometry", "reference", "streets", "tiling", "torch"]
+MODULES = ["frames", "functional", "geometry", "reference", "streets", "tiling", "torch"]
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
-from onnx_bev.frames._outputs import Detections, find_detections
+from onnx_bev.frames._outputs import BoxOutputs, class_name, find_box_outputs
 
 
-def write_json(path: Path, results: Mapping[str, Any], classes: Mapping[int, str]) -> None:
+def write_json(path: Path, results: Mapping[str, Any], info: DetectorInfo | None) -> None:
     """Write a list of boxes, one on a line. A model with no boxes gets its outputs by name."""
-    if found := find_detections(results, classes):
-        lines = (f"\n  {json.dumps(box)}" for box in _boxes(found))
+    if found := find_box_outputs(results):
+        lines = (f"\n  {json.dumps(box)}" for box in _boxes(found, info))
         text = f"[{','.join(lines)}\n]"
     else:
         for name, result in results.items():
@@ -29,16 +30,18 @@ def write_json(path: Path, results: Mapping[str, Any], classes: Mapping[int, str
         temporary.write_text(f"{text}\n", "ascii")
 
 
-def _boxes(found: Detections) -> list[dict[str, Any]]:
-    columns = {}
+def _boxes(found: BoxOutputs, info: DetectorInfo | None) -> list[dict[str, Any]]:
+    columns: dict[str, list[Any]] = {}
     if found.labels is not None:
         labels = found.labels.tolist()
-        if found.classes:
-            columns["class"] = [found.class_of(label) for label in labels]
+        if info and info.classes:
+            columns["class"] = [class_name(info.classes, label) for label in labels]
         columns["label"] = labels
     if found.scores is not None:
         columns["score"] = _plain(found.scores)
     columns["box"] = _plain(found.boxes)
+    if info and info.box_z:
+        columns["z_at"] = [info.box_z] * len(found.boxes)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

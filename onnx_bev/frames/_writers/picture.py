@@ -15,7 +15,7 @@ from onnx_bev._errors import Error
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
 from onnx_bev._text import escaped, one_line
-from onnx_bev.frames._outputs import BOX_COLUMNS, Detections, float_rows
+from onnx_bev.frames._outputs import BOX_COLUMNS, BoxOutputs, class_name, float_rows
 from onnx_bev.frames._writers.top_view import INK, Colour, TopView, colour
 
 _SIDE = 1024
@@ -53,24 +53,24 @@ def _view_of(points: Array, boxes: Array) -> tuple[TopView, float]:
     return TopView(_SIDE, reach, (least + greatest) / 2), 2 * reach
 
 
-def _name(found: Detections, label: int) -> str:
+def _name(classes: Mapping[int, str], label: int) -> str:
     """The font has few letters beyond ASCII, and draws all the others as the same box."""
-    return escaped(one_line(found.class_of(label)), "ascii")[:_LONGEST_NAME]
+    return escaped(one_line(class_name(classes, label)), "ascii")[:_LONGEST_NAME]
 
 
-def _legend(found: Detections) -> dict[str, Colour]:
+def _legend(found: BoxOutputs, classes: Mapping[int, str]) -> dict[str, Colour]:
     counts = Counter([] if found.labels is None else found.labels.tolist())
     shown = sorted(counts.most_common(_MOST_IN_LEGEND))
-    return {f"{_name(found, label)}: {count}": colour(label) for label, count in shown}
+    return {f"{_name(classes, label)}: {count}": colour(label) for label, count in shown}
 
 
-def _caption_the_best(view: TopView, found: Detections) -> None:
-    if not found.classes or found.labels is None:
+def _caption_the_best(view: TopView, found: BoxOutputs, classes: Mapping[int, str]) -> None:
+    if not classes or found.labels is None:
         return
     rows = np.arange(len(found.boxes)) if found.scores is None else np.argsort(-found.scores)
     for row in rows[:_MOST_CAPTIONS]:
         label = int(found.labels[row])
-        view.caption(found.boxes[row], _name(found, label), colour(label))
+        view.caption(found.boxes[row], _name(classes, label), colour(label))
 
 
 def write_picture(
@@ -78,15 +78,15 @@ def write_picture(
 ) -> None:
     points = _the_rows(feed, 3, "point", "input with a sweep")
     boxes = _the_rows(results, BOX_COLUMNS, "box", "output with boxes")
-    found = Detections.around(boxes, results, classes)
+    found = BoxOutputs.around(boxes, results)
 
     view, width = _view_of(points, boxes)
     view.plot(points)
     view.mark_lidar()
     view.mark(boxes, np.zeros(len(boxes), int) if found.labels is None else found.labels)
-    _caption_the_best(view, found)
+    _caption_the_best(view, found, classes)
     title = f"{len(boxes)} boxes; {width:.0f} m across, with x to the right and y up"
-    view.legend({title: INK} | _legend(found))
+    view.legend({title: INK} | _legend(found, classes))
     text = PngInfo()
     text.add_text("Software", WRITER)
     with staged(path) as temporary:

@@ -1,0 +1,125 @@
+"""An exported detector, from a frame to its objects."""
+
+from __future__ import annotations
+
+import logging
+import math
+import numbers
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onnx_bev._detector_info import damaged
+from onnx_bev._errors import InputError, ModelError
+from onnx_bev._opdef import Array
+from onnx_bev.frames._detections import Detections
+from onnx_bev.frames._frame import Frame
+from onnx_bev.frames._outputs import with_min_score
+from onnx_bev.frames._points.formulas import parse_arguments
+from onnx_bev.frames._points.preparing import prepare_points
+from onnx_bev.frames._sessions import detector_model, run_by_name
+
+if TYPE_CHECKING:
+    import onnxruntime
+
+    from onnx_bev._passes.files.reading import Source
+
+_OUTPUTS = ("boxes", "scores", "labels")
+_log = logging.getLogger("onnx_bev")
+
+
+class Detector:
+    """A file from `onnx-bev export`, with the checks of `onnx-bev run`. It needs no PyTorch.
+
+    Its `classes` lists the name for each label, and its `columns` the names of the points' columns.
+
+    Args:
+        model: A path, bytes or a ModelProto.
+        sess_options: As for `InferenceSession`.
+        providers: As for `InferenceSession`.
+
+    Raises:
+        ModelError: The model cannot be opened, is no detector, or has damaged metadata.
+    """
+
+    def __init__(
+        self,
+        model: Source,
+        sess_options: onnxruntime.SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+    ) -> None:
+        from onnx_bev._runtime.session import InferenceSession  # slow, and no reader needs it
+
+        self._session = InferenceSession(model, sess_options, providers)
+        described = detector_model(self._session)
+        outputs = {meta.name for meta in self._session.get_outputs()}
+        if described is None or outputs != set(_OUTPUTS):
+            raise ModelError(
+                "the model is not a detector from `onnx-bev export`; open it with "
+                "onnx_bev.InferenceSession"
+            )
+        info = described.info
+        if info.box_z is None:
+            raise damaged("it does not say where a box's z is")
+        self._model = described
+        self._label_by_own = {own: label for label, own in enumerate(sorted(info.classes))}
+        self.classes = [info.classes[own] for own in self._label_by_own]
+        self.columns = [column.name for column in info.columns]
+
+    def __call__(
+        self,
+        frame: Frame | ArrayLike,
+        *,
+        min_score: float | None = None,
+        columns: int | None = None,
+        fields: str | None = None,
+    ) -> Detections:
+        """Find the objects in a frame.
+
+        It warns of a frame outside the grid, and of points that it leaves out although they have a
+        position. The logger `onnx_bev` gets notes on how the points were read, at the level INFO.
+
+        Args:
+            frame: A `Frame`, or its points alone, as they are on disk.
+            min_score: Leave out the boxes with a lower score.
+            columns: The width of points without names, which is then not questioned. Columns
+                beyond the detector's are dropped.
+            fields: How to make each of the detector's columns, such as "x,y,z,intensity/255,0".
+                Their ranges are then not questioned.
+
+        Returns:
+            The `Detections`.
+
+        Raises:
+            InputError: The points do not fit the detector. The message ends in the arguments that
+                mend them, if any can.
+        """
+        if min_score is not None and not _is_finite_number(min_score):
+            raise InputError(f"'min_score' is {min_score!r}, expected a finite number")
+        formulas = parse_arguments(columns, fields)
+        frame = frame if isinstance(frame, Frame) else Frame(frame)
+        prepared = prepare_points(frame, self._model.point_input, columns, formulas)
+        for line in prepared.notes:
+            _log.info("%s: %s", frame.path or "the frame", line)
+        for line in prepared.warnings:
+            warnings.warn(f"{frame.path or 'the frame'}: {line}", stacklevel=2)
+        outputs = run_by_name(self._session, {self._model.input_name: prepared.points})
+        return self._detections(with_min_score(outputs, min_score))
+
+    def _detections(self, outputs: Mapping[str, Array]) -> Detections:
+        boxes, scores, own_labels = (outputs[name] for name in _OUTPUTS)
+        if self._model.info.box_z == "bottom":
+            boxes[:, 2] += boxes[:, 5] / 2
+        try:
+            labels = [self._label_by_own[own] for own in own_labels.tolist()]
+        except KeyError as error:
+            raise damaged(f"it has no class for the label {error}") from None
+        names = [self.classes[label] for label in labels]
+        return Detections(boxes, scores, np.array(labels, np.int64), names)
+
+
+def _is_finite_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
