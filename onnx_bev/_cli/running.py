@@ -67,7 +67,11 @@ class Request:
     def destinations(self, for_many: bool) -> list[Destination]:
         suffixes = [f".{self.format}"] if self.format else [".npz", ".json"]
         flags = [("-o", self.output, suffixes), ("--picture", self.picture, [".png"])]
-        return [Destination.parse(flag, text, can, for_many) for flag, text, can in flags if text]
+        return [
+            Destination.parse(flag, text, written, for_many)
+            for flag, text, written in flags
+            if text is not None
+        ]
 
 
 def run(request: Request) -> None:

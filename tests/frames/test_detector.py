@@ -88,6 +88,7 @@ def test_a_refusal_names_pythons_arguments():
         (None, {}, "not rows of numbers"),
         ([[1], [1, 2]], {}, "not an array"),
         (np.stack([POINTS, POINTS]), {}, "not rows of numbers"),
+        (np.ones((4, 99)), {}, "transpose"),
         (POINTS[:, :0], {}, "no columns"),
     ],
 )

@@ -209,6 +209,11 @@ def test_an_intensity_up_to_1_is_refused_for_one_up_to_255(nuscenes):
     assert advice(points, nuscenes) == {"fields": "x,y,z,intensity*255,0"}
 
 
+def test_columns_in_another_order_are_refused():
+    intensity_first = np.roll(stored("KITTI"), 1, axis=1)
+    assert "fields" in advice(intensity_first, saved(KITTI, stored("KITTI")))
+
+
 def test_reflectors_in_the_example_hide_no_wrong_units():
     example = stored("Waymo")[:, :4]
     assert advice(stored("nuScenes")[:, :4], saved(CUSTOM, example))

@@ -18,6 +18,8 @@ from onnx_bev.frames._points import checks, layouts, rows
 from onnx_bev.frames._points import fields as choosing
 from onnx_bev.frames._points.formulas import Formula, as_text, evaluate
 
+_MOST_COLUMNS = 32
+
 
 @dataclass(frozen=True)
 class PointInput:
@@ -164,6 +166,8 @@ def _rows(frame: Frame, target: PointInput, columns: int | None) -> Array:
     table: Array = stored.reshape(stored.shape[-2:])
     if table.shape[1] == 0:
         raise InputError(f"the points have shape {show(stored.shape)}, with no columns")
+    if len(table) == target.width <= _MOST_COLUMNS < table.shape[1] and not columns:
+        raise InputError(f"the points have shape {show(stored.shape)}; transpose them into rows")
     if target.point_format and columns != table.shape[1]:
         rows.refuse_wrong_cut(table)
     return table

@@ -122,7 +122,9 @@ def _is_far_outside(values: Array, column: Column) -> bool:
     low, high = _bounds(column)
     widths = _FAR_WIDTHS_IF_SIGNED if column.least < 0 else _FAR_WIDTHS
     margin = widths * max(high - min(low, 0), _LEAST_WIDTH)
-    far = np.count_nonzero((values < min(low, 0) - margin) | (values > high + margin))
+    is_never_negative = column.least >= 0 and column.name.casefold() in NAMES_OF_INTENSITY
+    floor = 0 if is_never_negative else min(low, 0) - margin
+    far = np.count_nonzero((values < floor) | (values > high + margin))
     return bool(far > max(0.4 * np.count_nonzero(values), _LEAST_SHARE * len(values)) + 1.5)
 
 
