@@ -82,7 +82,7 @@ def grid_warnings(points: Array, point_format: PointFormat) -> list[str]:
     if point_format.grid_range is None:
         return []
     least, greatest = np.reshape(point_format.grid_range, (2, 3))
-    inside = np.count_nonzero(((points[:, :3] >= least) & (points[:, :3] <= greatest)).all(axis=1))
+    inside = ranges.count_inside(points, least, greatest)
     if inside >= _HARDLY_ANY * len(points):
         return []
     grid = ", ".join(

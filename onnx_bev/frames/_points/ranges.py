@@ -105,6 +105,14 @@ def age_misfit(points: Array, point_format: PointFormat) -> Misfit | None:
     return Misfit(place, problem)
 
 
+def count_inside(points: Array, least: Array, greatest: Array) -> int:
+    """How many points lie in the box with these corners."""
+    is_inside = np.ones(len(points), bool)
+    for axis in range(3):  # several times as fast as a reduction along rows of 3
+        is_inside &= (points[:, axis] >= least[axis]) & (points[:, axis] <= greatest[axis])
+    return int(np.count_nonzero(is_inside))
+
+
 def _bounds(column: Column) -> tuple[float, float]:
     return column.usual or (column.least, column.greatest)
 
@@ -160,10 +168,12 @@ def _full_scale(high: float) -> int | None:
 def _position_misfits(
     positions: Array, point_format: PointFormat, known: Sequence[Column]
 ) -> Iterator[Misfit]:
-    returns = positions[positions.any(axis=1)]  # a beam that hits nothing may give 0, 0, 0
     least, greatest = _usual_region(point_format, known)
-    is_far = ((returns < least - _FAR_METRES) | (returns > greatest + _FAR_METRES)).any(axis=1)
-    if is_far.sum() <= len(returns) / 2 + 1:
+    far = len(positions) - count_inside(positions, least - _FAR_METRES, greatest + _FAR_METRES)
+    if far <= 1:
+        return
+    returns = positions[positions.any(axis=1)]  # a beam that hits nothing may give 0, 0, 0
+    if far <= len(returns) / 2 + 1:
         return
     middle = np.median(returns, axis=0).astype(np.float64)
     radius = np.median(np.linalg.norm(returns - middle, axis=1))

@@ -41,7 +41,7 @@ class _Sample:
     """Some of a file's values, each with its position and its rank among `_SIZE_CLASSES` sizes."""
 
     def __init__(self, values: Array) -> None:
-        self._positions = np.arange(len(values))
+        self._positions = np.arange(min(len(values), _SAMPLES))
         if len(values) > _SAMPLES:  # a fixed stride could meet the same column every time
             self._positions = np.random.default_rng(0).choice(len(values), _SAMPLES, replace=False)
         self._positions = self._positions[np.isfinite(values[self._positions])]
