@@ -10,6 +10,7 @@ from pathlib import Path
 from onnx_bev._errors import InputError
 from onnx_bev._files import refuse_replacing
 from onnx_bev.frames._examples import FrameSources, frames_of
+from onnx_bev.frames._readers.paths import with_named_files
 from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._detectors.proving import Report, write_proved
 
@@ -54,7 +55,8 @@ def export_and_tell(
 ) -> Report:
     """`export_detector`, with a listener of the caller's."""
     read = list(frames_of(frames))
-    _check_destination(path, [config, checkpoint, *(item.path for item in read if item.path)])
+    files = [file for frame in read if frame.path for file in with_named_files(frame.path)]
+    _check_destination(path, [config, checkpoint, *files])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # upstream's, about what it has deprecated
         detector = load_detector(config, checkpoint)
