@@ -14,7 +14,6 @@ from onnx_bev._errors import ModelError
 KEY = "onnx_bev.detector"
 OLDEST_AGE = 5.0
 """In seconds. Ten sweeps of nuScenes span half a second, and its ring numbers run to 31."""
-_BOX_COLUMNS = ["x", "y", "z", "dx", "dy", "dz", "yaw", "vx", "vy"]
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -33,6 +32,14 @@ class PointFormat:
     """The one for the seconds since a point's sweep was taken, which are 0 for the newest."""
     drops_flagged_points: bool = False
     """Whether upstream's loader drops the points that Waymo flags as in a no-label zone."""
+    sweeps: int | None = None
+    """How many sweeps upstream joins, with the newest. None if that is not known."""
+    drops_close_points: bool = False
+    """Whether it leaves the points within 1 m along both x and y out of the earlier sweeps."""
+    repeats_oldest_sweep: bool = False
+    """Whether it makes up the number of sweeps that way at the start of a scene."""
+    crops_to_camera: bool = True
+    """Whether it crops a frame of KITTI's folders to the camera's view."""
 
 
 @dataclass(frozen=True)
@@ -65,43 +72,15 @@ class DetectorInfo:
     unused_columns: Sequence[str] = ()
     age_column: str | None = None
     drops_flagged_points: bool = False
-
-    @classmethod
-    def describe(
-        cls,
-        project: str,
-        classes: Mapping[int, str],
-        box_convention: str,
-        box_width: int,
-        point_format: PointFormat,
-        columns: Sequence[Column],
-    ) -> DetectorInfo:
-        """The metadata of a detector whose boxes have `box_width` columns."""
-        extras = [f"extra{number}" for number in range(len(_BOX_COLUMNS), box_width)]
-        grid_range = point_format.grid_range
-        return cls(
-            project,
-            classes,
-            [*_BOX_COLUMNS, *extras][:box_width],
-            box_convention,
-            list(columns),
-            None if grid_range is None else [float(end) for end in grid_range],
-            point_format.data_set,
-            list(point_format.unused_columns),
-            point_format.age_column,
-            point_format.drops_flagged_points,
-        )
+    sweeps: int | None = None
+    drops_close_points: bool = False
+    repeats_oldest_sweep: bool = False
+    crops_to_camera: bool = True
 
     @property
     def point_format(self) -> PointFormat:
-        return PointFormat(
-            [column.name for column in self.columns],
-            self.grid_range,
-            self.data_set,
-            self.unused_columns,
-            self.age_column,
-            self.drops_flagged_points,
-        )
+        shared = {item.name: getattr(self, item.name) for item in dataclasses.fields(PointFormat)}
+        return PointFormat(**shared | {"columns": [column.name for column in self.columns]})
 
     @property
     def box_z(self) -> str | None:
@@ -139,15 +118,26 @@ def _parse(saved: Any) -> DetectorInfo:
         None if saved.get("data_set") is None else str(saved["data_set"]),
         list(saved.get("unused_columns", [])),
         saved.get("age_column", _age_column_by_name(names)),
-        saved.get("drops_flagged_points", False),
+        _flag(saved, "drops_flagged_points", False),
+        saved.get("sweeps"),
+        _flag(saved, "drops_close_points", saved["project"] == "OpenPCDet"),  # it always does
+        _flag(saved, "repeats_oldest_sweep", False),
+        _flag(saved, "crops_to_camera", True),
     )
     if len(set(names)) < max(len(names), 3):
         raise ValueError(f"the columns are {names}")
     if not {*info.unused_columns, info.age_column} <= {*names, None}:
         raise ValueError("it names a column that the points do not have")
-    if not isinstance(info.drops_flagged_points, bool):
-        raise ValueError("drops_flagged_points is neither true nor false")
+    if info.sweeps is not None and not (isinstance(info.sweeps, int) and info.sweeps >= 1):
+        raise ValueError("sweeps is not a whole number of at least 1")
     return info
+
+
+def _flag(saved: Any, key: str, default: bool) -> bool:
+    value = saved.get(key, default)
+    if not isinstance(value, bool):
+        raise ValueError(f"{key} is neither true nor false")
+    return value
 
 
 def _column(saved: Any) -> Column:

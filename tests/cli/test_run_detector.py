@@ -140,6 +140,8 @@ def test_json_without_metadata():
         {"age_column": "absent"},
         {"unused_columns": [[]]},
         {"drops_flagged_points": "no"},
+        {"crops_to_camera": 0},
+        {"sweeps": 0},
     ],
 )
 def test_damaged_metadata_stops_a_run_unless_the_fields_are_given(damage, capsys):

@@ -32,7 +32,8 @@ CUSTOM = PointFormat(XYZI, GRID)
 def saved(point_format, example, **arguments):
     """The metadata of a detector that was exported with this example, as it is read back."""
     columns = read_examples(example, point_format, **arguments).columns
-    info = DetectorInfo.describe("test", {0: "Car"}, "", 7, point_format, columns)
+    described = vars(point_format) | {"columns": columns}
+    info = DetectorInfo("test", {0: "Car"}, [], "", **described)
     return DetectorInfo.from_metadata({KEY: info.to_json()})
 
 

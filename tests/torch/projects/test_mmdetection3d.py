@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -12,6 +13,7 @@ EasyDict = pytest.importorskip("easydict").EasyDict
 
 from onnx_bev.torch._projects.mmdetection3d import (  # noqa: E402
     checkpoint_meta,
+    detector,
     pipeline,
 )
 
@@ -68,3 +70,15 @@ def test_a_lone_sweep_is_repeated(age, pad, remove_close, xs):
     )
     points = torch.tensor([[0.5, -0.5, 0, 9, 0], [1, 0, 0, 9, age]])
     assert pipeline._join(joiner, points).flatten().tolist() == xs
+
+
+@pytest.mark.parametrize(("folder", "crops"), [("velodyne_reduced", True), ("velodyne", False)])
+def test_kitti_is_cropped_if_the_config_reads_the_reduced_sweeps(folder, crops):
+    steps = mock.Mock(columns=[], range=None)
+    data = {"type": "KittiDataset", "data_prefix": {"pts": f"training/{folder}"}}
+    assert detector._point_format(steps, data, None).crops_to_camera == crops
+
+
+def test_columns_are_numbered_from_one_as_in_fields():
+    loader = SimpleNamespace(coord_type="LIDAR", load_dim=6)
+    assert pipeline._column_names(loader, "KITTI")[3:] == ["intensity", "column5", "column6"]

@@ -147,6 +147,20 @@ def test_which_data_set_a_config_is_for(class_name, columns, data_set, age):
     assert (found.data_set, found.age_column, found.unused_columns) == (data_set, age, columns[4:])
 
 
+@pytest.mark.parametrize(
+    ("class_name", "settings", "sweeps", "crops"),
+    [
+        ("NuScenesDataset", {"MAX_SWEEPS": 10}, 10, True),
+        ("WaymoDataset", {"SEQUENCE_CONFIG": {"ENABLED": True, "SAMPLE_OFFSET": [-3, 0]}}, 4, True),
+        ("WaymoDataset", {"SEQUENCE_CONFIG": {"ENABLED": False}}, 1, True),
+        ("KittiDataset", {"FOV_POINTS_ONLY": False}, 1, False),
+    ],
+)
+def test_how_a_config_joins_and_crops(class_name, settings, sweeps, crops):
+    found = data_sets.point_format(data_config(WAYMO, DATASET=class_name, **settings))
+    assert (found.sweeps, found.crops_to_camera) == (sweeps, crops)
+
+
 def test_a_base_config_is_found_in_the_current_folder_then_near_the_config(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     arguments = "cfgs/base.yaml", tmp_path / "mine/cfgs/models/a.yaml", tmp_path / "checkout"

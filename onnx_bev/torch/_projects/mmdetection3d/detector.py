@@ -92,13 +92,19 @@ def _refuse_random_layers(network: nn.Module) -> None:
                 raise refuse(f"{option}={value!r} in {name}", "its boxes differ from run to run")
 
 
-def _point_format(pipeline: Pipeline, data_set: str | None, voxel_layer: Any) -> PointFormat:
+def _point_format(pipeline: Pipeline, data: Any, voxel_layer: Any) -> PointFormat:
+    data_set = _DATA_SETS.get(type_name(data))
+    # Upstream crops KITTI's sweeps beforehand, into the folder velodyne_reduced.
+    folder = data.get("data_prefix", {}).get("pts", "velodyne")
     return PointFormat(
         pipeline.columns,
         _common_range(pipeline.range, getattr(voxel_layer, "point_cloud_range", None)),
         data_set,
         unused_columns=[name for name in pipeline.columns if name not in pipeline.used_columns],
         age_column=pipeline.age_column,
+        sweeps=pipeline.sweeps,
+        drops_close_points=pipeline.drops_close_points,
+        crops_to_camera=data_set != "KITTI" or "reduced" in folder,
     )
 
 
@@ -126,7 +132,7 @@ class MmDetector(LidarDetector):
 
         voxel_layer = getattr(self.network.data_preprocessor, "voxel_layer", None)
         self._pipeline.thin_for(voxel_layer)
-        self.point_format = _point_format(self._pipeline, data_set, voxel_layer)
+        self.point_format = _point_format(self._pipeline, data, voxel_layer)
         self.notes = self._pipeline.notes
 
     def learn_from_checkpoint(self, meta: Mapping[str, Any], path: Path) -> None:

@@ -140,6 +140,8 @@ class Pipeline:
         self.columns: list[str] = []
         self.used_columns: list[str] = []
         self.age_column: str | None = None
+        self.sweeps = 1
+        self.drops_close_points = False
         self.range: list[float] | None = None
         self.shuffles = False
         self._data_set = data_set
@@ -179,6 +181,8 @@ class Pipeline:
         if len(self.used_columns) <= _AGE:
             raise refuse("LoadPointsFromMultiSweeps after a loader with fewer than five columns")
         self._add_pair(_join_by_upstream, _join, joiner)
+        self.sweeps = 1 + joiner.sweeps_num
+        self.drops_close_points = bool(joiner.remove_close)
         self.age_column = "time"
         self.columns[self.columns.index(self.used_columns[_AGE])] = self.age_column
         self.used_columns[_AGE] = self.age_column
@@ -210,6 +214,5 @@ def _column_names(loader: Any, data_set: str | None) -> list[str]:
     """A config only counts its columns. These are what its data sets keep in them."""
     usual = ["red", "green", "blue"] if loader.coord_type == "DEPTH" else ["intensity"]
     names = ["x", "y", "z", *usual, *["elongation"] * (data_set == "Waymo")]
-    return [*names, *(f"column{number}" for number in range(len(names), loader.load_dim))][
-        : loader.load_dim
-    ]
+    numbered = [f"column{place + 1}" for place in range(len(names), loader.load_dim)]
+    return [*names, *numbered][: loader.load_dim]

@@ -67,7 +67,20 @@ def point_format(data: Any) -> PointFormat:
         unused_columns=[item for item in columns[3:] if item not in encoding.used_feature_list],
         age_column="timestamp" if name in _JOIN_SWEEPS and "timestamp" in columns else None,
         drops_flagged_points=name == "Waymo" and not data.get("DISABLE_NLZ_FLAG_ON_POINTS"),
+        sweeps=_sweeps(data) if name in _JOIN_SWEEPS else 1,
+        drops_close_points=True,
+        repeats_oldest_sweep=name in _JOIN_SWEEPS,
+        crops_to_camera=bool(data.get("FOV_POINTS_ONLY", True)),
     )
+
+
+def _sweeps(data: Any) -> int:
+    """Waymo's configs give a range of frames, such as [-3, 0], and the others a number."""
+    sequence = data.get("SEQUENCE_CONFIG") or {}
+    if sequence.get("ENABLED"):
+        first, last = sequence["SAMPLE_OFFSET"]
+        return last - first + 1
+    return int(data.get("MAX_SWEEPS") or 1)
 
 
 def _shift(data: Any) -> list[float]:
