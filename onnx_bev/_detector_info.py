@@ -41,6 +41,10 @@ class PointFormat:
     crops_to_camera: bool = True
     """Whether it crops a frame of KITTI's folders to the camera's view."""
 
+    @property
+    def age_place(self) -> int | None:
+        return None if self.age_column is None else self.columns.index(self.age_column)
+
 
 @dataclass(frozen=True)
 class Column:
@@ -80,7 +84,8 @@ class DetectorInfo:
     @property
     def point_format(self) -> PointFormat:
         shared = {item.name: getattr(self, item.name) for item in dataclasses.fields(PointFormat)}
-        return PointFormat(**shared | {"columns": [column.name for column in self.columns]})
+        shared["columns"] = [column.name for column in self.columns]
+        return PointFormat(**shared)
 
     @property
     def box_z(self) -> str | None:
