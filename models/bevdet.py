@@ -60,7 +60,6 @@ def build(scene: streets.Scene) -> tuple[BEVDet, Tensor]:
         grid=GRID,
         scale=scales,
         crop=[(0, top) for top in tops],
-        edge="truncate",
     )
     pixels = torch.from_numpy(np.stack([np.asarray(image) for image in images])).permute(0, 3, 1, 2)
     return exporting.randomised(BEVDet(ranks)), (pixels / 255 - 0.5).contiguous()

@@ -154,7 +154,7 @@ def camera_ranks(
     grid: Grid,
     scale: ArrayLike = 1.0,
     crop: ArrayLike = (0, 0),
-    edge: Literal["floor", "truncate"] = "floor",
+    edge: Literal["floor", "truncate"] = "truncate",
 ) -> Ranks:
     """Find the cell of every depth of every feature pixel.
 
@@ -169,9 +169,9 @@ def camera_ranks(
         grid: The grid.
         scale: The factor by which the images were resized: one, or one for each camera.
         crop: (left, top) pixels cut from the resized images: one pair, or one for each camera.
-        edge: With "floor", a cell holds `least + i*size <= p < least + (i+1)*size`. BEVDet and
-            BEVFusion use "truncate", toward zero, which also puts points up to one cell below the
-            least into cell 0. Weights trained there expect that.
+        edge: "truncate" rounds a position toward zero, as Lift-Splat-Shoot, BEVDet and BEVFusion
+            do. That also puts points up to one cell below the least into cell 0, and weights
+            trained there expect it. With "floor", cell i starts at `least + i*size`.
 
     Returns:
         The ranks of the points on the grid, in the order of `depth`. BEVPoolV3 needs no sorting.

@@ -17,6 +17,7 @@ RIG = {
     "feature_size": (1, 3),
     "depths": [1.5, 2.5],
     "grid": Grid(x=(0, 3, 1), y=(-1, 1, 1), z=(-1, 1, 2)),
+    "edge": "floor",
 }
 
 
@@ -28,6 +29,11 @@ def test_worked_example_and_the_two_edges():
     # At 1.5 m the pixels are at y = 0.75, 0 and -0.75; at 2.5 m at y = 1.25, 0 and -1.25.
     assert listed() == [[0, 1, 2, 4], [0, 1, 2, 1], [4, 4, 1, 5]]
     assert listed(edge="truncate") == [[0, 1, 2, 4, 5], [0, 1, 2, 1, 2], [4, 4, 1, 5, 2]]
+
+
+def test_the_default_edge_is_that_of_the_published_view_transformers():
+    ranks = camera_ranks(**{name: value for name, value in RIG.items() if name != "edge"})
+    assert ranks.ranks_bev.tolist() == [4, 4, 1, 5, 2]  # y = -1.25 is in the first row
 
 
 def test_bevfusions_grid_has_x_in_the_rows():
@@ -101,6 +107,7 @@ def test_the_recorded_rig_gives_the_stored_ranks():
         grid=Grid((-51.2, 51.2, 0.8), (-51.2, 51.2, 0.8), (-5, 3, 8)),
         scale=0.44,
         crop=(0, 140),
+        edge="floor",
     )
     folder = SHARED / "cases/BEVPoolV3/nuscenes_rig/test_data_set_0"
     stored = np.stack(

@@ -53,6 +53,7 @@ def network_cameras(
         feature_size=feature_size,
         depths=depths,
         grid=grid,
+        edge="floor",  # as the demo's detector was trained
     )
     return images, intrinsics, ranks
 

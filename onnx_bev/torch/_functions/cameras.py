@@ -27,7 +27,7 @@ def camera_ranks(
     grid: geometry.Grid,
     scale: Tensor | float = 1.0,
     crop: Tensor | Sequence[float] = (0, 0),
-    edge: Literal["floor", "truncate"] = "floor",
+    edge: Literal["floor", "truncate"] = "truncate",
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`onnx_bev.geometry.camera_ranks` on tensors, so that the calibration can be a file's input.
 
@@ -43,7 +43,7 @@ def camera_ranks(
         grid: The grid.
         scale: The factor by which the images were resized: one, or one for each camera.
         crop: (left, top) pixels cut from the resized images: one pair, or one for each camera.
-        edge: "floor", or "truncate" for weights trained with BEVDet's or BEVFusion's code.
+        edge: "truncate", as in Lift-Splat-Shoot, BEVDet and BEVFusion, or "floor".
 
     Returns:
         int32 `ranks_depth`, `ranks_feat` and `ranks_bev`, for `bev_pool_v3`.

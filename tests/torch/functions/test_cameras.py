@@ -82,3 +82,10 @@ def test_the_calibration_is_an_input(dynamo, tmp_path):
         stock(onnx_bev.lower(tmp_path / "m.onnx")),
     ):
         assert_same(session.run(None, feed), [lift(*rig(3, 2, 3))])
+
+
+def test_the_default_edge_is_that_of_the_published_view_transformers():
+    arguments = {name: value for name, value in RIG.items() if name != "edge"}
+    for name in ("cam2img", "cam2ego"):
+        arguments[name] = torch.tensor(np.float32(arguments[name]))
+    assert bev.camera_ranks(**arguments)[2].tolist() == [4, 4, 1, 5, 2]
