@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,8 +26,14 @@ def one_for_each(returned: Any, outputs: int) -> Sequence[Any] | None:
     return returned if isinstance(returned, tuple | list) and len(returned) == outputs else None
 
 
+def _is_indented(line: str) -> bool:
+    return line.startswith(" ")
+
+
 def describe(error: BaseException) -> str:
     """An exception that was just caught around a user's function, and that function's line."""
-    text = traceback.format_exception_only(error)[-1].strip()
+    # The type and message, then any notes. A SyntaxError puts indented lines of source before them.
+    lines = traceback.format_exception_only(error)
+    text = "; ".join(line.strip() for line in itertools.dropwhile(_is_indented, lines))
     frames = traceback.extract_tb(error.__traceback__)[1:]  # the first is the catcher's
     return f"{text} ({frames[0].filename}, line {frames[0].lineno})" if frames else text

@@ -1,6 +1,7 @@
 """What a definition can say, and the definitions that are refused."""
 
 import re
+import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 import onnx_bev
 from onnx_bev import operator
+from onnx_bev._custom.calling import describe
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from tests.custom.support import model_of, output_shapes
 from tests.support import arrays, assert_same, parse, reference, stock
@@ -268,3 +270,12 @@ def test_a_bad_definition_is_refused_and_leaves_nothing(change, message):
     with pytest.raises(onnx_bev.InputError, match=f"^cannot define .*{re.escape(message)}"):
         operator(**arguments)(body)
     assert not onnx.defs.has("Bad", "acme")
+
+
+@pytest.mark.parametrize(
+    "error", [ValueError("too short"), SyntaxError("too short", ("f", 1, 1, "x y"))]
+)
+def test_an_exception_is_described_by_its_message_and_then_its_notes(error):
+    error.__notes__ = ["in row 3", "of the table"]
+    notes = "; in row 3; of the table" * (sys.version_info >= (3, 11))
+    assert describe(error) == f"{type(error).__name__}: too short{notes}"

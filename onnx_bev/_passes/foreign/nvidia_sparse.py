@@ -7,16 +7,21 @@ standard. Each layer then notes its sites for the layers after it.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._errors import ModelError
+from onnx_bev._opdef.shapes import known
 from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
+from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._passes.foreign.node import Converter, Foreign
 from onnx_bev._passes.foreign.sparse import read_window, shared_table
+from onnx_bev._passes.graph.matching import operand
 from onnx_bev._passes.graph.values import label, set_shape, shape_of
+from onnx_bev._passes.standard.constants import stored_tensor
 from onnx_bev._tracing import Term, Trace
 
 _INDICES = "indices"
@@ -54,15 +59,31 @@ def _prepare(model: ir.Model) -> list[str]:
     return changes
 
 
+def _take_dims(node: ir.Node) -> list[int]:
+    """Remove the attribute that holds a Transpose's order or a Reshape's shape, and return it."""
+    attribute = node.attributes.pop("dims")
+    dims = list(attribute.value) if attribute.type == ir.AttributeType.INTS else []
+    if node.op_type == "Transpose":
+        is_sound, expected = sorted(dims) == list(range(len(dims))), "an order of the axes"
+    else:
+        is_sound, expected = min(dims, default=0) >= -1 and dims.count(-1) <= 1, "a list of sizes"
+    if not dims or not is_sound or len(node.inputs) != 1 or len(node.outputs) != 1:
+        raise ModelError(
+            f"{label(node)}: attribute 'dims' is {attribute.value!r:.60}, "
+            f"expected {expected} for a node with one input and one output"
+        )
+    return dims
+
+
 def _make_standard(node: ir.Node) -> None:
     if node.op_type in ("Add", "QuantAdd", "Relu"):
         node.op_type = node.op_type.removeprefix("Quant")
         node.attributes.clear()  # they are about quantisation
     elif node.op_type == "Transpose" and "dims" in node.attributes:
-        node.attributes["perm"] = ir.AttrInt64s("perm", node.attributes.pop("dims").value)
+        node.attributes["perm"] = ir.AttrInt64s("perm", _take_dims(node))
     elif node.op_type == "Reshape" and "dims" in node.attributes:
         g = Trace(node.outputs[0].name or "")
-        shape = g.term(np.array(node.attributes.pop("dims").value, np.int64))
+        shape = g.term(np.array(_take_dims(node), np.int64))
         node.prepend(g.tape.nodes)
         node.resize_inputs(2)
         node.replace_input_with(1, shape.value)
@@ -145,6 +166,7 @@ def _table_and_sites(node: Foreign, sites: ir.Value) -> tuple[Term, ir.Value]:
         return _inverse_table(node.g, rulebook), rulebook.input_sites
     window = read_window(node, "input_spatial_shape", "kernel_size")
     table, out_indices = shared_table(node, node.g.term(sites), window)
+    memory["grid", out_indices.value] = Geometry.of(*window).output_shape
     if name and not window.submanifold:
         memory["rulebook", name] = _Rulebook(table.value, sites, out_indices.value)
     return table, out_indices.value
@@ -166,15 +188,50 @@ def _convolution(node: Foreign) -> list[Term]:
     return [y]
 
 
+def _require_grid_of_sites(node: Foreign, sites: ir.Value, grid: list[int]) -> None:
+    """A ScatterDense has room for every site that the layer before it can make."""
+    needed = list(node.shared.memory.get(("grid", sites), ()))
+    if any(size < least for size, least in zip(grid, needed, strict=False)):
+        raise ModelError(
+            f"attribute 'output_shape' has the grid {grid}, but its input's is {needed}"
+        )
+
+
+def _require_fitting_moves(value: ir.Value, shape: list[int]) -> None:
+    """The `dims` of the Transposes and Reshapes after a ScatterDense fit what they are given."""
+    for reader in value.consumers():
+        if reader.op_type == "Transpose":
+            order = list(reader.attributes.get_ints("perm", range(len(shape))[::-1]))
+            if sorted(order) != list(range(len(shape))):
+                raise ModelError(f"{label(reader)} cannot put {shape} in the order {order}")
+            _require_fitting_moves(reader.outputs[0], [shape[axis] for axis in order])
+        elif reader.op_type == "Reshape" and (dims := _stored_shape(reader)) and 0 not in dims:
+            quotient, rest = divmod(math.prod(shape), abs(math.prod(dims)))
+            if rest or (quotient != 1 and -1 not in dims):
+                raise ModelError(f"{label(reader)} cannot make {shape} into {dims}")
+
+
+def _stored_shape(reshape: ir.Node) -> list[int]:
+    value = operand(reshape, 1)
+    tensor = None if value is None else stored_tensor(value)
+    return [] if tensor is None else tensor.numpy().ravel().tolist()
+
+
 def _scatter_dense(node: Foreign) -> list[Term]:
     g = node.g
     (features,) = node.inputs(1)
     if node.attribute("output_layout", default=""):
         node.refuse_unless("output_layout", "NCHW")
-    shape = node.attribute("output_shape")
-    batch, channels, *grid = node.sizes("output_shape", max(np.size(shape), 4))
-    sites = g.term(_sites_of(node, features.value)).to(np.int64)
-    dense = g.ScatterND(g.full([batch, *grid, channels], 0.0), sites, features)
+    sites = g.term(_sites_of(node, features.value))
+    columns = node.dim(sites, 1)  # the batch and the grid's axes
+    shape = node.sizes("output_shape", 1 + columns if known(columns) else 5)
+    batch, channels, *grid = shape
+    _require_grid_of_sites(node, sites.value, grid)
+    if known(node.dim(features, 1)) and node.dim(features, 1) != channels:
+        found = node.dim(features, 1)
+        raise ModelError(f"attribute 'output_shape' is {shape}, but its input has {found} channels")
+    _require_fitting_moves(node.node.outputs[0], shape)
+    dense = g.ScatterND(g.full([batch, *grid, channels], 0.0), sites.to(np.int64), features)
     return [dense.transpose(0, len(grid) + 1, *range(1, len(grid) + 1))]
 
 

@@ -123,3 +123,23 @@ def test_autowares_backbone():
 def test_autowares_refusals(old, new, message):
     with pytest.raises(onnx_bev.ModelError, match=message):
         onnx_bev.convert(model_of(AUTOWARE.replace(old, new), 17, "f4", ["autoware"]))
+
+
+@pytest.mark.parametrize(
+    ("right", "damaged", "message"),
+    [
+        ("dims = [1, 8, 5, 6]", 'dims = "x"', "'dims' is 'x', expected a list of sizes"),
+        ("dims = [1, 8, 5, 6]", "dims = [1.5, 8.0]", "expected a list of sizes"),
+        ("dims = [1, 8, 5, 6]", "dims = [-1, -1]", "expected a list of sizes"),
+        ("dims = [1, 8, 5, 6]", "dims = [1, 8, 5, 7]", "cannot make"),
+        ("dims = [0, 2, 1, 3, 4]", "dims = 3", "expected an order of the axes"),
+        ("dims = [0, 2, 1, 3, 4]", "dims = [0, 2, 2, 3, 4]", "expected an order of the axes"),
+        ("dims = [0, 2, 1, 3, 4]", "dims = [0, 2, 1]", "cannot put"),
+        ("[1, 2, 4, 5, 6]", "[1, 2, 4, 30]", "expected 5 sizes"),
+        ("[1, 2, 4, 5, 6]", "[1, 3, 4, 5, 6]", "its input has 2 channels"),
+        ("[1, 2, 4, 5, 6]", "[1, 2, 6, 5, 4]", "has the grid"),
+    ],
+)
+def test_damaged_sizes_in_nvidias_backbone_are_refused(right, damaged, message):
+    with pytest.raises(onnx_bev.ModelError, match=message):
+        onnx_bev.convert(model_of(NVIDIA.replace(right, damaged), 11, "f2"))
