@@ -7,6 +7,7 @@ Nothing is kept from one run to the next.
 
 When the session opens, `canvases` finds the scattered canvases, `stacks` and `layers` read the
 nodes that follow each one, and `rewrite` puts a bridge node and an If in their place. In a run,
-`program` works out which cells are equal (`layouts`), and then either computes the `steps` with
-`products` and `winograd`, or leaves the frame to onnxruntime's own layers in the If.
+`sizes` checks the canvas's shape, and `program` works out which cells are equal (`layouts`),
+and then either computes the `steps` with `products` and `winograd`, or leaves the frame to
+onnxruntime's own layers in the If.
 """

@@ -15,19 +15,21 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
-from onnx_bev._opdef.shapes import known
+from onnx_bev._opdef.shapes import Shape, known
 from onnx_bev._passes.graph.matching import Unmatched, operand, require, source
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants, stored_tensor
 from onnx_bev._runtime.empty_road.layouts import Declined, Layout
+from onnx_bev._runtime.empty_road.sizes import ExpectedShapes, joined, require_shape
 from onnx_bev._tracing import Term, Trace
 
 _FULLEST = 0.5
 """With a greater share of its cells occupied, a canvas is not worth planning for."""
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _LARGEST_CANVAS = 2**29
+_LARGEST_SIZE = 2**62
 _MOST_COORDINATES = 3
-"""The bridge node takes four operands, and one is the updates."""
+"""The bridge node takes five operands, of which the sizes and the updates are two."""
 
 Occupied = tuple[Layout, Callable[[], Array]]
 """A canvas's layout, and what makes its rows. A frame that is too full never needs those."""
@@ -49,30 +51,38 @@ def _layout_of(is_occupied: Array) -> Layout:
 class Scan:
     """Standard nodes pick out the cells that are not all zero. This serves for any canvas."""
 
+    declared: Shape | None
     cost = 60
     """For each element of the canvas, in the unit of the steps' costs."""
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
+        """No Shape node is used; see `sizes`. Two thin slices show the real sizes."""
         maps = g.term(canvas)
-        cell_count = maps.size(2) * maps.size(3)
-        flat = maps.reshape(maps.size(0), maps.size(1), cell_count)
-        is_occupied = ~_sum_of_sizes(flat, 1).equals(0.0)  # true of NaN too
-        frames_by_cell = _sum_of_sizes(is_occupied.to(np.float32), 0)
-        room = (maps.size(0) * cell_count).to(np.float32) * _FULLEST
-        is_too_full = _sum_of_sizes(frames_by_cell, 0) > room
+        is_occupied = ~_reduced("ReduceL1", maps, 1).equals(0.0)  # true of NaN too
+        is_occupied = g.Flatten(is_occupied.to(np.float32), axis=1)
+        share_by_cell = _reduced("ReduceMean", is_occupied, 0)
+        is_too_full = _reduced("ReduceMean", share_by_cell, 0).reshape(1) > _FULLEST
 
-        cells = g.where_true(frames_by_cell > 0.0)
-        cells = cells.cut(0, g.Where(is_too_full, [0], cell_count))
-        return [g.Shape(maps), is_too_full.to(np.uint8), cells, flat.take(cells, axis=2)]
+        cells = g.where_true(share_by_cell > 0.0)
+        cells = cells.cut(0, g.Where(is_too_full, [0], [_LARGEST_SIZE]))
+        first_column = g.Slice(maps, [0, 0], [1, 1], [1, 3])
+        first_row = g.Slice(maps, [0, 0], [1, 1], [0, 2])
+        features = g.Flatten(maps, axis=2).take(cells, axis=1)
+        return [first_column, first_row, is_too_full.to(np.uint8), cells, features]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
-        """`features` is `[B, C, cells]`, for the cells that are occupied in any frame."""
-        shape, is_too_full, cells, features = arrays
+        """`features` is `[B * C, cells]`, for the cells that are occupied in any frame."""
+        first_column, first_row, is_too_full, cells, features = arrays
+        if first_column.ndim != 4:
+            raise Declined("the canvas has an unexpected shape")
+        batch, _, height, _ = first_column.shape
+        _, channels, _, width = first_row.shape
+        require_shape((batch, channels, height, width), self.declared)
         if is_too_full[0]:
             raise _too_full()
-        if len(shape) != 4 or not shape.all():
+        if not batch * channels * height * width:
             raise Declined("the canvas has an unexpected shape")
-        batch, channels, height, width = shape.tolist()
+        features = features.reshape(batch, channels, len(cells))
         frames, picks = np.nonzero(features.any(axis=1))
         is_occupied = np.zeros((batch, height * width), bool)
         is_occupied[frames, cells[picks]] = True
@@ -81,10 +91,10 @@ class Scan:
         return layout, lambda: np.concatenate([zeros, features[frames, :, picks]], dtype=np.float32)
 
 
-def _sum_of_sizes(x: Term, axis: int) -> Term:
+def _reduced(op_type: str, x: Term, axis: int) -> Term:
     if x.trace.opset < 18:
-        return x.trace.ReduceL1(x, axes=[axis], keepdims=0)
-    return x.trace.ReduceL1(x, [axis], keepdims=0)
+        return x.trace.op(op_type, x, axes=[axis], keepdims=0)
+    return x.trace.op(op_type, x, [axis], keepdims=0)
 
 
 @dataclass(frozen=True)
@@ -102,14 +112,18 @@ class Scatter:
     sizes: tuple[int, ...]
     cell_strides: Array
     channel_strides: Array
+    expected: ExpectedShapes
     cost = 0
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
-        _, indices, updates = making_of(canvas)[-1].inputs
-        return [g.term(value) for value in (updates, *(_coordinates_in(indices) or [indices]))]
+        nodes = making_of(canvas)
+        _, indices, updates = nodes[-1].inputs
+        scattered = (updates, *(_coordinates_in(indices) or [indices]))
+        return [joined(g, _shape_inputs(nodes)), *map(g.term, scattered)]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
-        updates, *indices = arrays
+        shapes, updates, *indices = arrays
+        self.expected.require(shapes)
         coordinates = self._checked(indices, updates)
         depth = len(coordinates)
         batch, channels, height, width = self.canvas_shape
@@ -216,11 +230,30 @@ def blank_of(canvas: ir.Value) -> ir.Value | None:
     return node.inputs[0] if node and node.op_type == "Expand" and node.inputs else blank
 
 
+def _shape_inputs(nodes: list[ir.Node]) -> list[Any]:
+    """For `making_of` a canvas: what sizes the blank, and then each Reshape's shape."""
+    shapes, value = [], nodes[-1].inputs[0]
+    for op_type, slot in (("Expand", 1), ("ConstantOfShape", 0)):
+        node = value and value.producer()
+        if node and node.op_type == op_type:
+            shapes.append(operand(node, slot))
+            value = operand(node, 0)
+    return shapes + [operand(node, 1) for node in reversed(nodes) if node.op_type == "Reshape"]
+
+
 def entry_for(canvas: ir.Value, constants: Constants) -> Entry:
-    blank = blank_of(canvas)
-    if blank is None or not _is_zero(blank, constants):
-        return Scan()
-    return _as_strides(making_of(canvas)) or Scan()
+    blank, nodes = blank_of(canvas), making_of(canvas)
+    scan = Scan(shape_of(canvas))
+    if blank is None or not _is_zero(blank, constants) or not all(map(_has_fixed_axes, nodes)):
+        return scan
+    is_filled = (node := blank.producer()) is not None and node.op_type == "ConstantOfShape"
+    stored = () if is_filled else np.shape(constants.get(blank))  # type: ignore[arg-type]
+    return _as_strides(nodes, stored) or scan
+
+
+def _has_fixed_axes(node: ir.Node) -> bool:
+    axes = operand(node, 1) if node.op_type in ("Squeeze", "Unsqueeze") else None
+    return axes is None or stored_tensor(axes) is not None
 
 
 def _is_zero(blank: ir.Value, constants: Constants) -> bool:
@@ -232,12 +265,13 @@ def _is_zero(blank: ir.Value, constants: Constants) -> bool:
     return array is not None and not array.any()
 
 
-def _as_strides(nodes: list[ir.Node]) -> Scatter | None:
+def _as_strides(nodes: list[ir.Node], stored: tuple[int, ...]) -> Scatter | None:
     """Undo the moves on an array of the canvas's shape, and see what strides NumPy gives it."""
     shapes: list[Any] = [shape_of(node.outputs[0]) for node in nodes]
     if not all(shape and known(*shape) for shape in shapes) or len(shapes[0]) != 4:
         return None
-    if not 0 < math.prod(shapes[0]) <= _LARGEST_CANVAS:
+    counts = {math.prod(shape) for shape in shapes}  # stale declarations may disagree
+    if len(counts) > 1 or not 0 < counts.pop() <= _LARGEST_CANVAS:
         return None
     view = whole = np.empty(shapes[0], np.uint8)  # never written, so it takes no memory
     for node, shape_before in zip(nodes, shapes[1:], strict=False):
@@ -262,4 +296,7 @@ def _as_strides(nodes: list[ir.Node]) -> Scatter | None:
             cell_strides[axis] = stride // channels
         else:
             return None
-    return Scatter(whole.shape, view.shape, cell_strides, channel_strides)
+    moves = zip(nodes, shapes[1:], shapes, strict=False)
+    reshapes = [(before, after) for node, before, after in moves if node.op_type == "Reshape"]
+    expected = ExpectedShapes(stored, view.shape, reshapes[::-1])
+    return Scatter(whole.shape, view.shape, cell_strides, channel_strides, expected)

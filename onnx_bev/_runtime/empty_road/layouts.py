@@ -9,9 +9,11 @@ is always zeros, so it serves for both empty cells and padding. Along one axis, 
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -22,6 +24,8 @@ Pair = tuple[int, int]
 Pads = tuple[int, int, int, int]
 """Top, left, bottom and right, as in ONNX."""
 
+USUAL_TAPS = 9
+"""Those of a 3 x 3 window."""
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 """2^64 over that ratio. Multiplying by it spreads neighbouring numbers over the high bits."""
 
@@ -38,14 +42,20 @@ class Layout:
     """The number of rows, with row 0."""
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Placement:
     """A step's layout, and how its rows come from those of its inputs."""
 
     layout: Layout
-    reads: Array | None = None
-    """`[n, taps]`: the input rows for each of the output's rows after row 0, or for each tile."""
+    make_reads: Callable[[], Array] | None = None
+    """A wide window's table is large, and a run that turns out not to pay never needs it."""
     writes: Array | None = None
     """`[n, 4]`: the output rows of each tile, with 0 for a cell that it need not store."""
+
+    @functools.cached_property
+    def reads(self) -> Array | None:
+        """`[n, taps]`: the input rows for each output row after row 0, or for each tile."""
+        return None if self.make_reads is None else self.make_reads()
 
 
 class Geometry(Protocol):
@@ -54,6 +64,10 @@ class Geometry(Protocol):
     @property
     def growth(self) -> float:
         """About how many cells the output has for each of the input's."""
+
+    @property
+    def taps(self) -> int:
+        """How many cells of an input each cell depends on."""
 
     def place(self, layouts: tuple[Layout, ...]) -> Placement: ...
 
@@ -96,15 +110,14 @@ def _number(keys: Array, slots: Array, index: Array, firsts: Array) -> int:
     return count
 
 
-def _distinct(planes: list[Array]) -> tuple[Placement, Array]:
+def _distinct(planes: list[Array]) -> tuple[Layout, Array]:
     """Give a row to each combination of rows in `planes`. Also returns each one's first cell."""
     shape, cells = planes[0].shape, planes[0].size
     keys = np.ascontiguousarray(np.stack(planes), np.int32).reshape(len(planes), cells)
     slots = np.zeros(2 << cells.bit_length(), np.int32)
     index, firsts = np.empty(cells, np.int32), np.empty(cells, np.int32)
     count = _number(keys, slots, index, firsts)
-    reads = np.ascontiguousarray(keys.take(firsts[:count], axis=1).T)
-    return Placement(Layout(index.reshape(shape), 1 + count), reads), firsts[:count]
+    return Layout(index.reshape(shape), 1 + count), firsts[:count]
 
 
 def _padded(index: Array, pads: Pads) -> Array:
@@ -120,11 +133,14 @@ class Join:
     """Each cell depends on the same cell of every input."""
 
     growth = 1
+    taps = 1
 
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
         if len({layout.index.shape for layout in layouts}) > 1:
             raise Declined("maps of different sizes meet")
-        return _distinct([layout.index for layout in layouts])[0]
+        planes = [layout.index for layout in layouts]
+        layout, firsts = _distinct(planes)
+        return Placement(layout, lambda: np.stack([plane.take(firsts) for plane in planes], 1))
 
 
 @dataclass(frozen=True)
@@ -140,8 +156,30 @@ class Window:
     def growth(self) -> float:
         return 1 / math.prod(self.strides)
 
+    @property
+    def taps(self) -> int:
+        return math.prod(self.size)
+
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
-        return _distinct(self.planes(layouts[0]))[0]
+        source = layouts[0]
+        is_wide = self.taps > USUAL_TAPS and min(self.size) > 1
+        layout, firsts = self._by_lines(source) if is_wide else _distinct(self.planes(source))
+        cells = np.unravel_index(firsts, layout.index.shape)
+        return Placement(layout, lambda: self._windows(source)[cells].reshape(-1, self.taps))
+
+    def _by_lines(self, layout: Layout) -> tuple[Layout, Array]:
+        """Two windows are equal if their lines are. So 15 x 15 taps take 30 planes, not 225."""
+        padded = _padded(layout.index, self.pads)
+        lines, _ = _distinct([padded[:, :, xs] for xs in self._taps(1, padded.shape[2])])
+        return _distinct([lines.index[:, ys] for ys in self._taps(0, padded.shape[1])])
+
+    def _windows(self, layout: Layout) -> Array:
+        """A view `[B, H, W, *size]` of the rows under each output cell's taps."""
+        (stride_y, stride_x), (step_y, step_x) = self.strides, self.dilations
+        reach = (self.size[0] - 1) * step_y + 1, (self.size[1] - 1) * step_x + 1
+        padded = _padded(layout.index, self.pads)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=(1, 2))
+        return windows[:, ::stride_y, ::stride_x, ::step_y, ::step_x]
 
     def planes(self, layout: Layout) -> list[Array]:
         """For each tap, the row that it lies on at each output cell."""
@@ -166,10 +204,10 @@ class Tiles:
 
     pads: Pads
     growth = 1
+    taps = 9
 
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
-        by_cell, firsts = _distinct(Window((3, 3), pads=self.pads).planes(layouts[0]))
-        layout = by_cell.layout
+        layout, firsts = _distinct(Window((3, 3), pads=self.pads).planes(layouts[0]))
         _, height, width = layout.index.shape
         to_store = np.zeros_like(layout.index)
         to_store.reshape(-1)[firsts] = np.arange(1, layout.count)
@@ -183,7 +221,7 @@ class Tiles:
         padded = _padded(layouts[0].index, (top, left, bottom + 1, right + 1))
         windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), axis=(1, 2))
         reads = np.ascontiguousarray(windows[:, ::2, ::2][needed].reshape(-1, 16))
-        return Placement(layout, reads, writes)
+        return Placement(layout, lambda: reads, writes)
 
 
 @dataclass(frozen=True)
@@ -192,6 +230,7 @@ class Border:
 
     pads: Pads
     growth = 1
+    taps = 1
 
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
         return Placement(Layout(_padded(layouts[0].index, self.pads), layouts[0].count))
@@ -202,6 +241,7 @@ class Repeat:
     """Each cell becomes a block of copies. The rows stay as they are."""
 
     block: Pair
+    taps = 1
 
     @property
     def growth(self) -> int:

@@ -11,7 +11,7 @@ SPARSE_LAYERS = Operator(
     "SparseLayers",
     __package__,
     "Runs the layers after a canvas, or declines to. `rewrite` describes the outputs.",
-    inputs=(TensorSpec("operand", F32, None, "One of the entry's, of any type."),) * 4,
+    inputs=(TensorSpec("operand", F32, None, "One of the entry's, of any type."),) * 5,
     outputs=(
         TensorSpec("is_done", U8, (1,), "0 if the dense layers must run."),
         TensorSpec("rows", F32, ("R",), "The results' rows."),

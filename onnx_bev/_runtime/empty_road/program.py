@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from onnx_bev._compute.context import Context
+from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape, known
 from onnx_bev._runtime.empty_road.entries import Entry
-from onnx_bev._runtime.empty_road.layouts import Declined, Geometry, Layout, Placement
+from onnx_bev._runtime.empty_road.layouts import USUAL_TAPS, Declined, Geometry, Layout, Placement
 from onnx_bev._runtime.empty_road.steps import Step, require_tame
 
 _HIGHEST_COST = 0.6
@@ -22,7 +23,7 @@ _STEP_COST = 4e6
 _HIGHEST_WASTE = 0.1
 """What it may cost to find that a frame is too full, as a share of the dense layers' cost."""
 _PLANNING_COST = 500
-"""For placing one cell."""
+"""For placing one cell with a window of up to 3 x 3. A wider one costs more, by its taps."""
 _MOST_CELLS = 2**30
 """Rows are numbered in int32."""
 
@@ -49,7 +50,8 @@ def may_pay(results: Sequence[Step], entry: Entry, canvas_shape: Shape | None) -
     for step in steps:
         areas[step] = areas[step.sources[0]] * step.geometry.growth
     dense_cost = sum(step.dense_cost * areas[step] for step in steps)
-    planning_cost = _PLANNING_COST * sum(areas.values())
+    placings = (area * max(1, step.geometry.taps / USUAL_TAPS) for step, area in areas.items())
+    planning_cost = _PLANNING_COST * sum(placings)
     if _HIGHEST_WASTE * dense_cost < entry.cost * canvas.channels + planning_cost:
         return False
     sizes: Any = canvas_shape
@@ -93,6 +95,8 @@ class Program:
                 raise Declined("the canvas has an unexpected shape")
             require_tame(rows)
             results = self._packed(placements, self._compute(placements, rows))
+        except InputError as error:
+            raise InputError(f"{self._title}: {error}") from None
         except (Declined, MemoryError) as reason:
             self._outcome = f"ran densely, because {str(reason) or 'memory is short'}"
             nothing = np.zeros(0, np.float32), np.zeros(0, np.int32), np.zeros((0, 7), np.int64)

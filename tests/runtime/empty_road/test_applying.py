@@ -2,6 +2,7 @@
 
 import gc
 import io
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,7 +60,8 @@ def test_few_cells_are_copied_and_computed(spelling, monkeypatch):
     )
     net, model = backbone(spelling)
     assert SKIPPED in outcome(model, net.feed(10))
-    assert sum(array.size for array in copied) < 10 * 40
+    slices = 96 * (32 + 1) if spelling == "fed sizes" else 0  # they show a scanned canvas's sizes
+    assert sum(array.size for array in copied) < 10 * 40 + slices
     assert len(tiles) == 2 and max(tiles) < 10 * 9 + 9  # a 5x5 patch each, and the edges
 
 
@@ -102,6 +104,65 @@ def test_a_measured_canvas_is_not_made():
         session = onnx_bev.InferenceSession(model)
         assert SKIPPED in outcome(model, net.feed(3), session)
     assert "ScatterND" not in op_types(session)
+
+
+def with_stale_sizes(fill, fed):
+    """A canvas of 4 x 6 whose shapes were inferred, and then some of its sizes made inputs."""
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]>
+        g (float[N, 2] f, int64[N, 1] i) => (float[B, 3, H, W] y)
+        <int64[2] flat = {{24, 2}}, int64[4] grid = {{1, -1, 6, 2}}, float[1] fill = {{{fill}}}> {{
+            z = Expand(fill, flat)  c = ScatterND(z, i, f)  r = Reshape(c, grid)
+            x = Transpose<perm = [0, 3, 1, 2]>(r)  a = Conv<pads = [1, 1, 1, 1]>(x, w)  y = Relu(a) }}""")
+    weight = np.random.default_rng(0).normal(size=(3, 2, 3, 3)).astype("f4")
+    model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+    model.graph.value_info.extend(onnx.shape_inference.infer_shapes(model).graph.value_info)
+    for tensor in [tensor for tensor in model.graph.initializer if tensor.name in fed]:
+        model.graph.initializer.remove(tensor)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, 7, tensor.dims))
+    return model
+
+
+PILLARS = {"f": np.float32([[1, 2], [3, 4]]), "i": np.int64([[5], [14]])}
+
+
+@pytest.mark.parametrize("fill", [0, 1], ids=["scatter", "scan"])
+@pytest.mark.parametrize(
+    ("name", "declared", "other"),
+    [("flat", [24, 2], [18, 2]), ("grid", [1, 4, -1, 2], [1, -1, 4, 2])],
+)
+def test_a_canvas_of_another_size_than_declared_is_refused(fill, name, declared, other):
+    model = with_stale_sizes(fill, [name])
+    with at_any_cost():
+        session = onnx_bev.InferenceSession(model)
+        assert SKIPPED in outcome(model, PILLARS | {name: np.int64(declared)}, session)
+        with pytest.raises(onnx_bev.InputError, match=r"after 'x': .* declares .* value_info"):
+            session.run(None, PILLARS | {name: np.int64(other)})
+    assert ("ScatterND" in op_types(session)) == bool(fill)
+
+
+def test_a_scanned_canvas_of_no_frames():
+    net, model = backbone("fed sizes")
+    assert "ran densely" in outcome(model, net.feed(0) | {"sizes": np.int64([0, 96, 96, 32])})
+
+
+@pytest.mark.parametrize(("size", "is_tried"), [((3, 3), False), ((15, 15), False), ((5, 5), True)])
+def test_planning_is_priced_by_the_taps(size, is_tried):
+    channels = 64 if is_tried else 16
+    net = Network((1, channels, 128, 128))
+    model = net.model(net.conv(net.canvas(), channels, channels, size))
+    assert bool(reports(onnx_bev.InferenceSession(model))) == is_tried
+
+
+def test_a_wide_window_that_does_not_pay_is_planned_in_little_memory():
+    net = Network((1, 32, 96, 96))
+    model = net.model(net.conv(net.canvas(), 32, 32, (15, 15), pads=[7] * 4))
+    session, feed = onnx_bev.InferenceSession(model, options(1)), net.feed(200)
+    assert "too little" in outcome(model, feed, session)
+    tracemalloc.start()
+    session.run(None, feed)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 96 * 96 * 225 * 4 / 2  # half of a table with every cell's taps
 
 
 def test_two_canvases_and_a_reader_in_a_subgraph():

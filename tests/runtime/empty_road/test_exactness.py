@@ -169,3 +169,21 @@ def test_threads_change_no_bit():
         for threads in (1, 3):
             results.append(onnx_bev.InferenceSession(model, options(threads)).run(None, feed))
     assert all(map(np.array_equal, *results))
+
+
+def test_a_later_scale_applies_to_an_earlier_shift():
+    net = Network((1, 2, 6, 6))
+    normalised = net.batch_norm(net.conv(net.canvas(), 2, 4), 4)
+    model = net.model(net.op("Mul", normalised, np.float32([2, -3, 0.5, 4]).reshape(4, 1, 1)))
+    with at_any_cost():
+        assert SKIPPED in outcome(model, net.feed(3))
+
+
+@settings(seeded, max_examples=12)
+@given(pairs(2, 6), pairs(1, 3), pairs(1, 2), pairs(0, 3), st.sampled_from([2, 20]))
+def test_wide_windows(size, strides, dilations, pads, outputs):
+    net = Network((2, 3, 17, 19))
+    attrs = {"strides": strides, "dilations": dilations, "pads": [*pads, *pads[::-1]]}
+    model = net.model(net.conv(net.canvas(), 3, outputs, (size[0] + 2, size[1] + 1), **attrs))
+    with at_any_cost():
+        assert SKIPPED in outcome(model, net.feed(5))
