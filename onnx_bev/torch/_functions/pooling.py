@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from onnx_bev._errors import InputError, ModelError
+from onnx_bev._errors import InputError
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._ops.bev_pool_v3_grad.spec import BEV_POOL_V3_GRAD
-from onnx_bev._passes.foreign.intervals import expand_arrays
-from onnx_bev._private_names import NameIsGone
-from onnx_bev.torch._binding.apply import apply, plain, require
+from onnx_bev.torch._binding.apply import apply, is_eager, plain, require
 from onnx_bev.torch._binding.library import differentiable
+from onnx_bev.torch._functions.intervals import REFUSED_RANK, inside_intervals
 
 __all__ = ["bev_pool", "bev_pool_v2", "bev_pool_v3", "bev_pool_v3_grad"]
 
@@ -25,7 +25,7 @@ def _cells(coords: Tensor, b: int, d: int, h: int, w: int) -> Tensor:
     outside = (item < 0) | (item > b - 1)
     for value, size in ((level, d), (row, h), (column, w)):
         outside = outside | (value < 0) | (value > size - 1)
-    return torch.where(outside, 2**31 - 1, ((item * d + level) * h + row) * w + column).int()
+    return torch.where(outside, REFUSED_RANK, ((item * d + level) * h + row) * w + column).int()
 
 
 def bev_pool_v3(
@@ -84,8 +84,7 @@ def bev_pool_v2(
 ) -> Tensor:
     """BEVDet's `bev_pool_v2`: `bev_pool_v3` of the ranks inside the intervals.
 
-    BEVDet's own intervals cover every rank. Ranks padded beyond them work in eager mode only: a
-    compiled model refuses them, and an exported one has no intervals and sums every rank.
+    Ranks outside every interval, such as padding, are left out.
 
     It exports as BEVPoolV3. Differentiable in `depth` and `feat`.
 
@@ -106,33 +105,22 @@ def bev_pool_v2(
         InputError: As `bev_pool_v3` does, and for intervals that leave the ranks or share a cell.
     """
     ranks_depth, ranks_feat, ranks_bev = map(_as_integers, (ranks_depth, ranks_feat, ranks_bev))
-    if torch.compiler.is_compiling():
-        if not torch.compiler.is_exporting():
-            if not hasattr(torch, "_assert_async"):
-                raise NameIsGone("torch:_assert_async", "Compiling bev_pool_v2")
-            covered = interval_lengths.sum() == ranks_bev.shape[0]
-            torch._assert_async(covered, "bev_pool_v2: the ranks are padded")
-    elif not torch.jit.is_tracing():
-        if not ranks_depth.shape == ranks_feat.shape == ranks_bev.shape or ranks_bev.dim() != 1:
-            raise InputError("bev_pool_v2: the three ranks must be vectors of one length")
-        positions, ranks_bev = _inside_intervals(interval_starts, interval_lengths, ranks_bev)
-        ranks_depth, ranks_feat = ranks_depth[positions], ranks_feat[positions]
+    if is_eager() and (
+        not ranks_depth.shape == ranks_feat.shape == ranks_bev.shape or ranks_bev.dim() != 1
+    ):
+        raise InputError("bev_pool_v2: the three ranks must be vectors of one length")
+    grid = math.prod(bev_feat_shape[:4])
+    positions, ranks_bev = inside_intervals(interval_starts, interval_lengths, ranks_bev, grid)
+    ranks_depth, ranks_feat = (
+        ranks_depth.index_select(0, positions),
+        ranks_feat.index_select(0, positions),
+    )
     return bev_pool_v3(depth, feat, ranks_depth, ranks_feat, ranks_bev, bev_feat_shape)
 
 
 def _as_integers(ranks: Tensor) -> Tensor:
     """BEVDet's own geometry gives floats, which its function casts."""
     return ranks.long() if ranks.is_floating_point() else ranks
-
-
-def _inside_intervals(starts: Tensor, lengths: Tensor, cells: Tensor) -> list[Tensor]:
-    """The positions of the points inside intervals, and the cell of each."""
-    first, second, third = (item.long().numpy(force=True) for item in (starts, lengths, cells))
-    try:
-        arrays = expand_arrays(first, second, third, grid=2**31)
-    except ModelError as error:
-        raise InputError(f"bev_pool_v2: {error}") from None
-    return [torch.from_numpy(array).to(cells.device) for array in arrays]
 
 
 def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> Tensor:

@@ -176,8 +176,71 @@ def test_bev_pool_v2_ignores_padding():
     padded = [torch.cat([x, x[:5] * 0]) if x.dim() == 1 else x for x in inputs]
     function = CALLS["bev_pool_v2"][0]
     assert torch.equal(function(*padded), function(*inputs))
-    with pytest.raises(RuntimeError, match="padded"):
-        torch.compile(function, backend="aot_eager")(*padded)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    assert torch.equal(compiled(*padded), function(*inputs))
+
+
+def pooled_by_intervals(depth, feat, ranks, cells, starts, lengths):
+    return bev.bev_pool_v2(depth, feat, ranks, ranks, cells, (1, 1, 2, 2, 2), starts, lengths)
+
+
+def in_intervals(cells, starts, lengths):
+    count = len(cells)
+    indices = (
+        torch.tensor(item, dtype=torch.int32) for item in (range(count), cells, starts, lengths)
+    )
+    return torch.rand(count) + 1, torch.rand(count, 2) + 1, *indices
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_exported_bev_pool_v2_keeps_its_intervals(dynamo, tmp_path):
+    examples = [
+        in_intervals([0, 0, 3], [0, 2], [2, 1]),
+        in_intervals([0, 1, 2, 2, 2], [0, 1, 2], [1, 1, 3]),
+    ]
+    bev.export(pooled_by_intervals, examples, tmp_path / "m.onnx", dynamo=dynamo)
+    session = onnx_bev.InferenceSession(tmp_path / "m.onnx")
+
+    def run(inputs):
+        names = [item.name for item in session.get_inputs()]
+        return session.run(None, {name: x.numpy() for name, x in zip(names, inputs, strict=True)})
+
+    for inputs in (
+        in_intervals([1, 1, 2, 0, 0, 0], [0, 2, 0, 0], [2, 1, 0, 0]),  # padded
+        in_intervals([3, 9, 1, 2, -1], [2, 0], [2, 1]),  # in any order, with gaps and two cells
+        in_intervals([0, 0], [-7], [0]),  # nothing but padding
+    ):
+        assert_same(run(inputs), [pooled_by_intervals(*inputs)])
+    for starts, lengths in (
+        ([2], [2]),
+        ([-1], [1]),
+        ([0], [-1]),
+        ([0, 1], [1, 1]),
+        ([0, 2, 1], [3, 1, 2]),
+    ):
+        inputs = in_intervals([1, 1, 2], starts, lengths)
+        for refuse in (run, lambda inputs: pooled_by_intervals(*inputs)):
+            with pytest.raises(onnx_bev.InputError):
+                refuse(inputs)
+
+
+class WithStoredIntervals(torch.nn.Module):
+    def __init__(self, indices):
+        super().__init__()
+        for number, tensor in enumerate(indices):
+            self.register_buffer(f"indices{number}", tensor)
+
+    def forward(self, depth, feat):
+        return pooled_by_intervals(depth, feat, *self.buffers())
+
+
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_constant_intervals_give_constant_ranks(dynamo, tmp_path):
+    depth, feat, *indices = in_intervals([1, 1, 2, 0], [0, 2, 0], [2, 1, 0])
+    examples = [(depth, feat), (depth + 1, feat * 2)]
+    path = tmp_path / "m.onnx"
+    bev.export(WithStoredIntervals(indices), examples, path, dynamo=dynamo)
+    assert "TopK" not in {node.op_type for node in onnx_bev.lower(path).graph.node}  # for fed ranks
 
 
 def test_bev_pool_v2_takes_the_cell_from_an_intervals_first_point():
