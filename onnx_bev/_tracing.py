@@ -18,7 +18,6 @@ from onnx_bev._opdef import Array
 
 _END = 2**62
 """A Slice stops at the end of its axis if it is told to go further."""
-_OUT_OF_RANGE = 2**31 - 2
 _INTEGER_MAX_OPSET = 12
 REFUSAL = " refuses the run: "
 """In the name of a node from `Trace.require`, this comes before the message."""
@@ -74,6 +73,20 @@ class Term:
         rest = self - close * divisor
         return close + (rest >= divisor).to(np.int64) - (rest < 0).to(np.int64)
 
+    def divided_by(self, divisor: Any) -> Term:
+        """`/` for float32, where the last bit matters because it decides a point's cell.
+
+        OpenVINO multiplies by the inverse, which may be a bit or two off. That moves a point on a
+        cell's edge, and KITTI's coordinates are whole millimetres. So this adds the quotient of
+        what is left over. Where `/` has rounded correctly, that is too small to change anything.
+        """
+        g = self.trace
+        divisor = g.term(divisor)
+        rough = self / divisor
+        product = rough * divisor
+        correction = ((self - product) - _lost_in_product(rough, divisor, product)) / divisor
+        return rough + g.Where(g.Abs(correction) < np.inf, correction, 0.0)
+
     def __invert__(self) -> Term:
         return self.trace.Not(self)
 
@@ -121,6 +134,19 @@ class Term:
 
     def transpose(self, *axes: int) -> Term:
         return self.trace.Transpose(self, perm=list(axes))
+
+
+def _halves(x: Term) -> tuple[Term, Term]:
+    """Two float32 of 12 bits each that add up to `x`, so their products are exact (Veltkamp)."""
+    scaled = x * float(2**12 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _lost_in_product(a: Term, b: Term, product: Term) -> Term:
+    """The exact `a * b`, less the rounded `product` (Dekker)."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return (((a_high * b_high - product) + a_high * b_low) + a_low * b_high) + a_low * b_low
 
 
 class Carried(NamedTuple):
@@ -196,11 +222,6 @@ class Trace:
     def where_true(self, flags: Term) -> Term:
         """The positions at which a vector is true."""
         return self.NonZero(flags).reshape(-1)
-
-    def unwrapped(self, indices: Term) -> Term:
-        """int64 indices with which Gather fails on a negative one. It would count from the end."""
-        indices = indices.to(np.int64)
-        return self.Where(indices < 0, _OUT_OF_RANGE, indices)
 
     def require(self, holds: Term, message: str, after: Term | None = None) -> Term:
         """An int64 0, from a node that fails the run unless the single bool `holds` is true.

@@ -21,6 +21,7 @@ from onnx_bev._errors import InputError
 from onnx_bev._opdef.call import call
 from onnx_bev._opdef.casting import as_inputs
 from onnx_bev._ops.registry import operators
+from onnx_bev._ops.voxelization.rounding import widened_range
 
 __all__ = [
     "bev_pool_v3",
@@ -294,7 +295,8 @@ def voxelization(
     Args:
         points: `[N, C]`: x, y, z, then any features.
         voxel_size: A voxel's size along x, y and z.
-        coors_range: The least x, y and z of the grid, then the greatest.
+        coors_range: The least x, y and z of the grid, then the greatest. As in MMCV and spconv, a
+            range of 2.5 voxels has 3 cells. The node gives it 2.
         max_points: Points kept in a voxel.
         max_voxels: Voxels kept.
         deterministic: No effect: the result always is.
@@ -307,9 +309,13 @@ def voxelization(
     Raises:
         InputError: A shape or an attribute is wrong, or the sizes and the range make no grid.
     """
+    inputs = (points, voxel_size, coors_range)
+    points_array, size, bounds = as_inputs(operators()["Voxelization"], inputs)
+    if size is not None and bounds is not None:
+        bounds = widened_range(size, bounds)
     *rows, voxel_num = _call(
         "Voxelization",
-        (points, voxel_size, coors_range),
+        (points_array, size, bounds),
         max_points=max_points,
         max_voxels=max_voxels,
         deterministic=deterministic,

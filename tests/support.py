@@ -133,6 +133,12 @@ def run_in_openvino(model, feed):
     return compiled(list(feed.values())).to_tuple()
 
 
+def around_edges(least, size, cells):
+    """The float32 on each edge of a grid's axis, with the two next to it on either side."""
+    edges = np.float32(least + size * np.arange(cells))
+    return np.float32(edges[:, None] + np.spacing(edges)[:, None] * np.arange(-2, 3)).ravel()
+
+
 def assert_same(actual, expected):
     """Integers exactly; floats to the domain's tolerance."""
     assert len(actual) == len(expected)

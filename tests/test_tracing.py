@@ -64,3 +64,13 @@ def test_checks_in_a_row_fail_the_run_in_their_order(runtime, values, fault):
     assert run_traced(runtime, checked, np.int64([3, 4]))[0].tolist() == [3, 4]
     with pytest.raises(Exception, match=f"{REFUSAL}{fault}"):
         run_traced(runtime, checked, np.int64(values))
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "OpenVINO"])
+def test_a_float_quotient_is_rounded_correctly(runtime):
+    rng = np.random.default_rng(0)
+    a, b = np.float32(rng.normal(size=(2, 20_000)) * 10 ** rng.uniform(-6, 6, (2, 20_000)))
+    a[:6], b[:6] = [0, np.inf, 1, 3e38, np.nan, 1], [1, 1, 0, 2, 1, np.inf]
+    results = run_traced(runtime, lambda g, x, y: [x.divided_by(y), x.divided_by(0.16)], a, b)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results, [a / b, a / np.float32(0.16)])

@@ -12,6 +12,7 @@ from onnx_bev._errors import ModelError, OperatorFailed, raise_problems
 from onnx_bev._opdef import DOMAIN, Array
 from onnx_bev._opdef.shapes import may_match, show
 from onnx_bev._opdef.tensors import without_half
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._ops.registry import OPERATORS
 from onnx_bev._passes.convert import finish
 from onnx_bev._passes.files.loading import Loaded, load
@@ -23,8 +24,9 @@ from onnx_bev._passes.resolving.resolve import Resolved, resolve
 from onnx_bev._passes.resolving.sites import Site
 from onnx_bev._passes.resolving.unknown import unlowerable_nodes
 from onnx_bev._passes.shapes import sweep
+from onnx_bev._passes.standard.dividing import make_divisions_exact
 from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version
-from onnx_bev._tracing import Term, Trace
+from onnx_bev._tracing import REFUSAL, Term, Trace
 
 _LEAST_OPSET = 18
 _FIRST_IR_WITH_FUNCTIONS = 8
@@ -37,20 +39,39 @@ def _trace(
 
     Ours see each input in its widest type. A user's see the types that the user's function does.
     """
-    operands: list[Term | None] = []
+    inputs = {}
     for spec in site.op.inputs:
-        term = None
         if spec.name in values:
             dtype = site.op.is_custom and dtype_of(values[spec.name])
             term = g.term(values[spec.name]).to(without_half(dtype or spec.types.widest))
-            term.constant = constants.get(spec.name)
-        operands.append(term)
+            inputs[spec.name] = Term(g, term.value, constants.get(spec.name))
+    if not site.op.is_custom:
+        inputs = _checked(g, site, inputs)
+    operands = [inputs.get(spec.name) for spec in site.op.inputs]
     try:
         results = site.op.part("lowering").build(g, *operands, **site.attrs)
     except OperatorFailed as error:
         raise ModelError(f"{label(site.node)}: {error}") from error.__cause__
+    _name_in_refusals(g, site.node)
     pairs = zip(site.node.outputs, results, strict=True)
     return [_as_output(site, value, result) for value, result in pairs]
+
+
+def _checked(g: Trace, site: Site, inputs: dict[str, Term]) -> dict[str, Term]:
+    """The inputs, behind the nodes that refuse what the session would."""
+    if all(term.constant is not None for term in inputs.values()):
+        return inputs  # they were checked when the model was read
+    checks = RunChecks(g, inputs, site.sizes.inputs, site.attrs)
+    checks.input_shapes(site.op)
+    if check := getattr(site.op.part("lowering"), "check", None):
+        check(checks)
+    checks.output_shapes(site.op)
+    return checks.passed_inputs()
+
+
+def _name_in_refusals(g: Trace, node: ir.Node) -> None:
+    for traced in g.tape.nodes:
+        traced.name = (traced.name or "").replace(REFUSAL, f"{REFUSAL}{label(node)}: ")
 
 
 def _as_output(site: Site, value: ir.Value, result: Term | None) -> Term | None:
@@ -72,8 +93,10 @@ def _expand(site: Site, constants: Mapping[str, Array], opset: int) -> list[Term
         for node in g.tape.nodes:
             node.name = f"{site.node.name}/{node.name}"
     replace(site.node, g, results)
-    # A lowering that builds a constant input in has no use for that input's Cast.
-    prune(value for node in g.tape.nodes if node.op_type == "Cast" for value in node.outputs)
+    # A lowering that builds a constant input in has no use for that input's Cast, and a check has
+    # none for most sizes.
+    leftovers = [node for node in g.tape.nodes if node.op_type in ("Cast", "Shape")]
+    prune(value for node in leftovers for value in node.outputs)
     return results
 
 
@@ -153,6 +176,7 @@ def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
         resolved = _expand_custom(loaded, custom)
     sites = resolved.sites
     constants = [site.constant_inputs(resolved.constants) for site in sites]
+    make_divisions_exact(model, resolved.constants)
     if keep_nodes and sites:
         raise_ir_version(model, _FIRST_IR_WITH_FUNCTIONS)
         for number, site in enumerate(sites):
@@ -171,6 +195,7 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
     """Rewrite a model in standard operators, so that any ONNX runtime can run it.
 
     Other exporters' nodes are converted first. A model with our nodes is raised to opset 18.
+    The result fails a run on the inputs that `onnx_bev.InferenceSession` refuses.
 
     Args:
         model: A path, bytes or a ModelProto.

@@ -9,12 +9,11 @@ from tests.ops.support import (
     channels,
     generators,
     ints,
+    lowering_agrees,
     seeded,
     torch,
 )
 from tests.support import assert_same
-
-NOT_IN_OPENVINO = {"vast_grid": "OpenVINO can merge voxels whose coordinates are above 2^24"}
 
 
 @seeded
@@ -100,3 +99,11 @@ def benchmark():
             3,
             assert_same,
         )
+
+
+@seeded
+@given(generators, st.integers(0, 300), st.integers(1, 4), st.sampled_from([2, 1500, 2**31]))
+def test_the_lowering_sorts_by_every_digit(rng, count, columns, side):
+    coors = rng.choice(rng.integers(-1, side, 5), (count, columns)).astype("i4")
+    feats = rng.normal(size=(count, 2)).astype("f4")
+    lowering_agrees("DynamicScatter", {"feats": feats, "coors": coors}, reduce_type="max")

@@ -11,7 +11,7 @@ from tests.ops.support import (
 )
 from tests.support import assert_same, python
 
-NOT_IN_OPENVINO = {"vast_grid": "OpenVINO computes in 32 bits and divides by multiplying"}
+NOT_IN_OPENVINO = {"vast_grid": "OpenVINO computes in 32 bits, so such a run fails"}
 
 
 @seeded

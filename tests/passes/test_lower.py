@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import onnx_bev
+from onnx_bev._tracing import REFUSAL
 from tests.ops.support import declared
 from tests.support import (
     assert_same,
@@ -71,12 +72,62 @@ def test_no_sum_is_lost_on_threads(constant):
     )
 
 
-def test_a_negative_rank_fails_rather_than_wraps():
+def lowered_for_any_sizes(op, case, **options):
+    if case.name == "result_too_large":
+        pytest.skip("a runtime may allocate gigabytes for such attributes while it loads the file")
+    try:
+        return onnx_bev.lower(model_of(op, case, dynamic=True), **options)
+    except onnx_bev.ModelError as error:
+        assert "attribute" in str(error)
+        pytest.skip("a bad attribute is refused before any run")
+
+
+REFUSED = rf"{REFUSAL}node 'tested'"
+
+
+@cases(bad=True)
+@pytest.mark.parametrize("keep_nodes", [False, True])
+def test_what_the_session_refuses_fails_the_run(op, case, keep_nodes):
+    session = stock(lowered_for_any_sizes(op, case, keep_nodes=keep_nodes), threads=1)
+    for output in session.get_outputs():  # whichever of them a model reads
+        with pytest.raises(Exception, match=REFUSED):
+            session.run([output.name], feeds(case))
+
+
+@cases(bad=True)
+def test_what_the_session_refuses_fails_the_run_in_openvino(op, case):
+    with pytest.raises(RuntimeError, match=REFUSED):
+        run_in_openvino(lowered_for_any_sizes(op, case), feeds(case))
+
+
+def test_a_result_that_is_too_large_is_refused_before_it_is_made():
+    op, case = example("StackBallQuery")
+    centres = np.zeros((2**17, 3), "f4")
+    case = case.but("", sample_num=2**15, center_xyz=centres, center_xyz_batch_cnt=[2**17, 0])
+    with pytest.raises(Exception, match=r"output 'idx' exceeds 2\^31 elements"):
+        stock(lowered_for_any_sizes(op, case)).run(None, feeds(case))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("BEVPoolV3", {"feat": np.ones((1, 2), "f4")}, "'ranks_feat' must index the rows"),
+        ("StackBallQuery", {"center_xyz": np.ones((9, 3), "f4")}, "number of centres"),
+    ],
+)
+def test_constant_indices_are_checked_against_fed_sizes(name, changes, message):
+    op, case = example(name)
+    constants = integer_inputs(case)
+    session = stock(onnx_bev.lower(model_of(op, case, dynamic=True, constants=constants)))
+    assert_same(session.run(None, feeds(case, constants)), reference(op, case))
+    with pytest.raises(Exception, match=message):
+        session.run(None, feeds(case.but("", **changes), constants))
+
+
+def test_what_the_model_settles_is_not_checked_again():
     op, case = example("BEVPoolV3")
-    session = stock(onnx_bev.lower(model_of(op, case)))
-    for name in integer_inputs(case):
-        with pytest.raises(Exception, match="out of data bounds"):
-            session.run(None, feeds(case.but("", **{name: [0, -1, 0]})))
+    lowered = onnx_bev.lower(model_of(op, case, constants=integer_inputs(case)))
+    assert not any(REFUSAL in node.name for node in lowered.graph.node)
 
 
 def test_kept_nodes_use_our_kernels_and_can_be_lowered_again():

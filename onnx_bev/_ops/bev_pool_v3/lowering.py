@@ -15,6 +15,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from onnx_bev._opdef import Array
+from onnx_bev._opdef.shapes import known
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 _BLOCK = 8
@@ -129,9 +131,23 @@ def scatter_rows(
     fixed = [ranks.constant for ranks in all_ranks if ranks.constant is not None]
     if len(fixed) == 3 and isinstance(count, int) and c:
         return _with_constant_ranks(g, weights, rows, fixed[0], fixed[1], fixed[2], count, c)
-    weight_ranks, row_ranks, targets = map(g.unwrapped, all_ranks)
+    weight_ranks, row_ranks, targets = (ranks.to(np.int64) for ranks in all_ranks)
     rows_out = g.Max(g.vector(count), [1])
     return _with_any_ranks(g, weights, rows, weight_ranks, row_ranks, targets, rows_out)
+
+
+def check(checks: RunChecks) -> None:
+    sizes, elements = checks.sizes, checks.elements("feat")
+    if "depth" in checks.inputs:
+        checks.indexes("ranks_depth", checks.elements("depth"), "elements of 'depth'")
+        channels = sizes["c"]
+        rows = elements // channels if known(channels) else checks.g.vector(elements) // channels
+        checks.indexes("ranks_feat", rows, "rows of 'feat'")
+    else:
+        has_all_rows = checks.equal(elements, sizes["P"] * sizes["c"])
+        checks.require(has_all_rows, "without depth, input 'feat' needs a row for each rank")
+    cells = sizes["b"] * sizes["d"] * sizes["h"] * sizes["w"]
+    checks.indexes("ranks_bev", cells, "cells of the grid")
 
 
 def build(

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx_bev._ops.boxes_overlap_bev.spec import AREA, COLUMNS, IOU, LEAST_DIVISOR
+from onnx_bev._ops.boxes_overlap_bev.spec import AREA, COLUMNS, FIVE_COLUMNS, IOU, LEAST_DIVISOR
 from onnx_bev._ops.common.boxes.lowering import Boxes, measure, shared_area
 from onnx_bev._ops.common.rows import Rows, in_chunks, with_spare_row
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 _ELEMENTS_PER_PAIR = 256
@@ -51,6 +52,16 @@ def _overlaps(g: Trace, a: Boxes, b: Boxes, rows: Term, columns: Term, mode_flag
         return [(shared / g.Max(divisor, np.float64(LEAST_DIVISOR))).to(np.float32)]
 
     return in_chunks(g, count, g.vector(_ELEMENTS_PER_PAIR), compute, [Rows(np.float32, [])])[0]
+
+
+def check(checks: RunChecks) -> None:
+    sizes = checks.sizes
+    width = 5 if sizes["format_flag"] == FIVE_COLUMNS else 7
+    checks.require(checks.equal(sizes["K"], width), f"a box must have {width} columns")
+    if sizes["aligned"]:
+        checks.require(checks.equal(sizes["N"], sizes["M"]), "aligned boxes must be equally many")
+    checks.finite("boxes_a")
+    checks.finite("boxes_b")
 
 
 def build(

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_bev._ops.common.rows import Rows, joined_steps, rows_that_fit
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 _CHUNK = 64
@@ -56,6 +57,12 @@ def _frame_numbers(g: Trace, counts: Term, total: Term) -> Term:
     return g.segments(g.vector(counts, 1), total + 1).to(np.int32)
 
 
+def check_counts(checks: RunChecks) -> None:
+    """The `check` of an operator that has StackBallQuery's four inputs."""
+    checks.counts("xyz_batch_cnt", "N", "points")
+    checks.counts("center_xyz_batch_cnt", "M", "centres")
+
+
 class Strips:
     """StackBallQuery's four inputs, with the centres sorted."""
 
@@ -83,8 +90,10 @@ class Strips:
         g = self._g
         count = g.Max(self._count, [1])
         by_x = _argsort(g, self._places[_X].cut(0, count))
-        frames = g.GatherElements(self._center_frames, by_x).to(np.int64)
-        by_frame_and_x = g.GatherElements(by_x, _argsort(g, frames * count + g.arange(count)))
+        frames = g.GatherElements(self._center_frames, by_x).to(np.float32)
+        # An integer key could pass 2^31. This one may be rounded, which only costs time.
+        fractions = g.arange(count).to(np.float32) / count.to(np.float32)
+        by_frame_and_x = g.GatherElements(by_x, _argsort(g, frames + fractions))
 
         fullest = g.ReduceMax(g.vector(center_counts, 1)).to(np.float32)
         chunks = g.Ceil(g.Sqrt(fullest / float(_CHUNK))).to(np.int64)

@@ -7,10 +7,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Carried, Stacked, Term, Trace
 
 _CELLS = 2**22
 """Cells of boxes' planes alive at once."""
+
+
+def check(checks: RunChecks) -> None:
+    count, classes = checks.sizes["n"], checks.sizes["num_classes"]
+    for name in ("mask", "cur_class_id"):
+        checks.require(checks.size(name, 0) >= count, f"input {name!r} must cover every box")
+    mask = checks.inputs["mask"].cut(0, count).to(bool)
+    ids = checks.passed(checks.inputs["cur_class_id"]).cut(0, count).to(np.int64)
+    is_drawn = mask & (ids >= 1)
+    checks.refuse(is_drawn & (ids > classes), f"input 'cur_class_id' has an id above {classes}")
+    is_negative = checks.inputs["radius"] < np.int32(0)
+    checks.refuse(is_drawn & is_negative, "input 'radius' must not be negative")
 
 
 def build(

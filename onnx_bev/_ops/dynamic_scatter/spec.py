@@ -3,13 +3,13 @@ from __future__ import annotations
 from onnx_bev._opdef import FLOATS, I32, STRING, Attribute, Operator, Sizes, TensorSpec
 from onnx_bev._opdef.shapes import known
 
-_MOST_COORDINATES = 16
+MOST_COORDINATES = 16
 
 
 def _rule(sizes: Sizes) -> None:
-    if known(sizes["K"]) and not 1 <= sizes["K"] <= _MOST_COORDINATES:
+    if known(sizes["K"]) and not 1 <= sizes["K"] <= MOST_COORDINATES:
         sizes.problems.append(
-            f"input 'coors' has {sizes['K']} columns, expected from 1 to {_MOST_COORDINATES}"
+            f"input 'coors' has {sizes['K']} columns, expected from 1 to {MOST_COORDINATES}"
         )
 
 
@@ -27,7 +27,7 @@ A maximum can be negative. It ignores NaN, and is minus infinity where there is 
             "coors",
             I32,
             ("N", "K"),
-            f"Each point's voxel, such as frame, z, y, x (1 <= K <= {_MOST_COORDINATES}).",
+            f"Each point's voxel, such as frame, z, y, x (1 <= K <= {MOST_COORDINATES}).",
         ),
     ),
     outputs=(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Carried, Stacked, Term, Trace
 
 
@@ -28,6 +29,18 @@ def sample(
     carried = [Carried(g.full([batch, 1], 0), np.int64, 2), Carried(nearest_temp, np.float32, 2)]
     *_, index = g.loop(num_points, body, carried, [Stacked(np.int64, 2)])
     return g.Transpose(index.reshape(num_points, batch)).to(np.int32)
+
+
+def check_start(checks: RunChecks) -> None:
+    checks.require(checks.sizes["N"] >= 1, "there is no point to start from")
+    if "nearest_temp" in checks.inputs:
+        is_distance = checks.inputs["nearest_temp"] >= 0.0
+        checks.refuse(~is_distance, "input 'nearest_temp' must not be negative or NaN")
+
+
+def check(checks: RunChecks) -> None:
+    check_start(checks)
+    checks.finite("point_xyz")
 
 
 def build(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from onnx_bev._ops.furthest_point_sampling.lowering import sample
+from onnx_bev._ops.furthest_point_sampling.lowering import check_start, sample
 from onnx_bev._tracing import Term, Trace
+
+check = check_start
 
 
 def build(g: Trace, points_dist: Term, nearest_temp: Term | None, *, num_points: int) -> list[Term]:

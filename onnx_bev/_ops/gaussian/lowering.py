@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 
@@ -46,6 +47,10 @@ def _targets(g: Trace, boxes: Term, offsets: Term, attrs: Mapping[str, Any]) -> 
     return g.Concat(offsets, z, sizes, *angle, extras, axis=0)
 
 
+def check(checks: RunChecks) -> None:
+    checks.require(checks.sizes["K"] >= 7, "input 'gt_boxes' must have at least 7 rows")
+
+
 def build(g: Trace, gt_boxes: Term, *, num_max_objs: int, **attrs: Any) -> list[Term]:
     # Boxes of size zero are invalid, so padding the input gives the outputs their zeros.
     count = g.Min(gt_boxes.size(1), [num_max_objs])
@@ -53,8 +58,8 @@ def build(g: Trace, gt_boxes: Term, *, num_max_objs: int, **attrs: Any) -> list[
     boxes = g.Concat(gt_boxes.cut(0, count, axis=1), padding, axis=1)
 
     voxel_size, stride = _pair(attrs, "voxel_size"), float(attrs["feature_map_stride"])
-    center = (boxes.cut(0, 2) - _pair(attrs, "pc_range")) / voxel_size / stride
-    span = boxes.cut(3, 5) / voxel_size / stride
+    center = (boxes.cut(0, 2) - _pair(attrs, "pc_range")).divided_by(voxel_size).divided_by(stride)
+    span = boxes.cut(3, 5).divided_by(voxel_size).divided_by(stride)
     cell, cell_fits = _truncate(g, center)
     radius, has_radius = _radius(g, span.take(0), span.take(1), attrs["gaussian_overlap"])
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 
@@ -31,6 +32,19 @@ def _sides(g: Trace, location: Term, size: Term) -> list[_Side]:
         exists = (pixel >= 0.0) & (pixel < size)
         sides.append(_Side(exists, g.Where(exists, pixel, 0.0).to(np.int64), share))
     return sides
+
+
+def check(checks: RunChecks) -> None:
+    keys = checks.g.vector(checks.sizes["K"])
+    shapes = checks.passed(checks.inputs["value_spatial_shapes"]).to(np.int64)
+    starts = checks.passed(checks.inputs["value_level_start_index"]).to(np.int64)
+    h, w = shapes.take(0, axis=1), shapes.take(1, axis=1)
+    may_overflow = h.to(np.float32) * w.to(np.float32) > keys.to(np.float32) * 1.5
+    areas = checks.g.Where((h < 0) | (w < 0) | may_overflow, -1, h * w)
+    message = "input 'value_spatial_shapes' must hold levels that add up to the keys of 'value'"
+    checks.require_sum(areas, keys, message)
+    message = "input 'value_level_start_index' must keep each level within the keys of 'value'"
+    checks.refuse((starts < 0) | (starts > keys - areas), message)
 
 
 def build(

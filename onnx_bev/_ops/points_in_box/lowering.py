@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Carried, Term, Trace
 
 _PAIRS = 2**18
@@ -25,6 +26,10 @@ def _inside(g: Trace, boxes: Term, planar: list[Term], margin: float) -> Term:
     along = g.Abs(x * cos + y * sin) - dx * 0.5 < margin
     across = g.Abs(y * cos - x * sin) - dy * 0.5 < margin
     return along & across & (g.Abs(z) <= dz * 0.5)
+
+
+def check(checks: RunChecks) -> None:
+    checks.finite("boxes")
 
 
 def build(g: Trace, boxes: Term, pts: Term, *, margin: float) -> list[Term]:

@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_bev._ops.common.boxes.lowering import Boxes, iou, measure
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Carried, Term, Trace
+
+
+def check(checks: RunChecks) -> None:
+    checks.finite("boxes")
+    checks.finite("scores")
 
 
 def build(g: Trace, boxes: Term, scores: Term, *, iou_threshold: float) -> list[Term]:

@@ -7,10 +7,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Stacked, Term, Trace
 
 _GATHERED = 2**18
 """About how many features are gathered at once, so that they stay in the cache."""
+
+
+def check(checks: RunChecks) -> None:
+    sizes, outputs = checks.sizes, checks.size("weight", 0)
+    message = "input 'weight' must have the shape [Cout, *kernel, Cin], with K taps"
+    checks.require(checks.equal(checks.size("weight", -1), sizes["Cin"]), message)
+    checks.require(checks.equal(outputs, sizes.setdefault("Cout", outputs)), message)
+    elements = outputs * sizes["K"] * sizes["Cin"]
+    checks.require(checks.equal(checks.elements("weight"), elements), message)
+    checks.indexes("neighbors", sizes["N"], "rows of 'features', or be -1", least=-1)
 
 
 def build(g: Trace, features: Term, neighbors: Term, weight: Term, bias: Term | None) -> list[Term]:

@@ -12,12 +12,14 @@ padding 1. The padded grid is 6 x 7, so the key steps for (batch, y, x) are 42, 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from onnx_bev._opdef import Array
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._ops.sparse_neighbors.geometry import Geometry
 from onnx_bev._ops.sparse_neighbors.spec import MOST_KEYS
 from onnx_bev._tracing import Carried, Term, Trace
@@ -89,13 +91,44 @@ def _table(g: Trace, keys: Term, rows: Term, corners: Term, geometry: Geometry) 
     return g.Concat(*taps, axis=1).reshape(corners.size(), geometry.taps)
 
 
+def check(checks: RunChecks) -> None:
+    shape = checks.sizes["spatial_shape"]
+    has_columns = checks.equal(checks.sizes["1+D"], 1 + len(shape))
+    checks.require(has_columns, f"input 'indices' must have {1 + len(shape)} columns")
+    indices = checks.passed(checks.inputs["indices"])
+    last = (np.array([2**31, *shape]) - 1).astype(np.int32)
+    is_off_grid = (indices < np.int32(0)) | (indices > last)
+    checks.refuse(is_off_grid, "input 'indices' has a site off the grid, or a negative batch")
+
+
+def _batches_are_few(g: Trace, batches: Term, geometry: Geometry) -> Term:
+    """The 0 of a check that this runtime's int64 can hold the keys. OpenVINO's has 32 bits."""
+    cells = math.prod(geometry.padded_shape)
+    batches = g.vector(0, batches)
+    # OpenVINO cuts a constant down to 2^31 - 1 after it has folded what it can.
+    has_64_bits = (g.Min(batches.cut(0, 1), 0) + MOST_KEYS).to(np.float32) > 2.0**32
+    last_in_64_bits, last_in_32_bits = MOST_KEYS // cells - 1, (2**31 - 1) // cells - 1
+    last = g.Where(has_64_bits, min(last_in_64_bits, 2**31 - 1), last_in_32_bits)
+    message = "the grids of all batches have more cells than this runtime's integers can number"
+    return g.require(g.where_true(batches > last).size().equals(0), message)
+
+
+def _sites_are_distinct(g: Trace, sorted_keys: Term) -> Term:
+    """The 0 of that check."""
+    repeats = g.where_true(sorted_keys.cut(0, -1).equals(sorted_keys.cut(1)))
+    return g.require(repeats.size().equals(0), "input 'indices' has a site twice")
+
+
 def build(g: Trace, indices: Term, **attrs: Any) -> list[Term]:
     geometry = Geometry.of(**attrs)
     wide, steps = indices.to(np.int64), geometry.key_steps
+    wide = wide - _batches_are_few(g, wide.take(0, axis=1), geometry)
     columns = [wide.take(axis, axis=1) for axis in range(len(steps))]
     unpadded = _keys(columns, steps)
     keys, rows = _sorted(g, unpadded + geometry.padding_offset)
+    zero = _sites_are_distinct(g, keys)
+    rows = rows - zero
     if attrs["submanifold"]:  # a centred window's corner is its site, moved back by the padding
-        return [_table(g, keys, rows, unpadded, geometry), indices]
-    sites, corners = _regular_sites(g, columns, geometry)
+        return [_table(g, keys, rows, unpadded, geometry), (wide - zero).to(np.int32)]
+    sites, corners = _regular_sites(g, [column - zero for column in columns], geometry)
     return [_table(g, keys, rows, corners, geometry), sites.to(np.int32)]

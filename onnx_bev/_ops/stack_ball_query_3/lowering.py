@@ -1,3 +1,3 @@
-from onnx_bev._ops.stack_ball_query.lowering import __doc__, build
+from onnx_bev._ops.stack_ball_query.lowering import __doc__, build, check
 
-__all__ = ["__doc__", "build"]
+__all__ = ["__doc__", "build", "check"]

@@ -4,8 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._opdef import MAX_ELEMENTS
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._ops.furthest_point_sampling import lowering as one_size
 from onnx_bev._tracing import Carried, Term, Trace
+
+
+def check(checks: RunChecks) -> None:
+    checks.counts("xyz_batch_cnt", "N", "points")
+    points, samples = (checks.inputs[name] for name in ("xyz_batch_cnt", "sample_batch_cnt"))
+    samples = checks.passed(samples)
+    checks.refuse(samples < 0, "input 'sample_batch_cnt' must not be negative")
+    checks.refuse(
+        (samples > 0) & points.equals(0), "input 'sample_batch_cnt' samples an empty frame"
+    )
+    total = checks.g.ReduceSum(checks.g.vector(0, samples).to(np.float32))
+    checks.require(total < float(MAX_ELEMENTS), "output 'index' exceeds 2^31 elements")
+    checks.finite("xyz")
 
 
 def build(g: Trace, xyz: Term, point_counts: Term, sample_counts: Term) -> list[Term]:

@@ -9,8 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_bev._ops.common.rows import Rows, empty_row
-from onnx_bev._ops.common.strips import Pairs, Strips
+from onnx_bev._ops.common.strips import Pairs, Strips, check_counts
 from onnx_bev._tracing import Term, Trace
+
+check = check_counts
 
 _ROUNDING = 1.0001
 _UNDERFLOW = 1e-18

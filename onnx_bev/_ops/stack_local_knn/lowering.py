@@ -9,8 +9,10 @@ import numpy as np
 
 from onnx_bev._ops.common.neighbourhoods.lowering import SLACK, are_candidates
 from onnx_bev._ops.common.rows import Rows, empty_row, first_true, with_spare_row
-from onnx_bev._ops.common.strips import Pairs, Strips
+from onnx_bev._ops.common.strips import Pairs, Strips, check_counts
 from onnx_bev._tracing import Term, Trace
+
+check = check_counts
 
 
 def _first_candidates(

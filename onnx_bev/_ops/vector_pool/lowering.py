@@ -13,8 +13,10 @@ import numpy as np
 
 from onnx_bev._ops.common.neighbourhoods.lowering import SLACK, are_candidates
 from onnx_bev._ops.common.rows import Rows
-from onnx_bev._ops.common.strips import Pairs, Strips
+from onnx_bev._ops.common.strips import Pairs, Strips, check_counts
 from onnx_bev._tracing import Term, Trace
+
+check = check_counts
 
 
 class _Candidates(NamedTuple):
@@ -41,7 +43,7 @@ def _list_candidates(
 
     radius, count = np.float32(max_distance), math.prod(grid)
     edges = np.float32(2 * radius) / np.array(grid, np.float32)
-    steps = g.Floor((offsets + radius) / edges).to(np.int64)
+    steps = g.Floor((offsets + radius).divided_by(edges)).to(np.int64)
     x, y, z = (steps.take(axis, axis=1) for axis in range(3))
     cells = g.Min((x * grid[1] + y) * grid[2] + z, count - 1)
     return _Candidates(centers, points, offsets, centers * count + cells)

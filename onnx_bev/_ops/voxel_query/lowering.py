@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_bev._ops.common.rows import Rows, filled_up, first_true, in_chunks, with_spare_row
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Term, Trace
 
 
@@ -20,7 +21,7 @@ def _window_rows(
 
     A window that would stick out is pushed back onto the grid, so every cell of it can be read.
     """
-    flat = g.unwrapped(coords.take(0, axis=1)).new_axis(1, 2, 3)
+    flat = coords.take(0, axis=1).new_axis(1, 2, 3)
     in_range = g.term(True)
     for axis, (reach, width) in enumerate(zip(max_range, widths, strict=True), start=1):
         size, middle = table.size(axis), coords.take([axis], axis=1)
@@ -37,6 +38,13 @@ def _first_hits(g: Trace, rows: Term, hit: Term, sample_num: int) -> Term:
     """The result's rows. `rows` and `hit` have at least `sample_num` columns."""
     places, is_hit = first_true(g, hit, [sample_num])
     return filled_up(g, g.GatherElements(rows, places, axis=1), is_hit, sample_num)
+
+
+def check(checks: RunChecks) -> None:
+    frames = checks.inputs["center_coords"].cut(0, 1, axis=1).to(np.int64)
+    is_outside = (frames < 0) | (frames >= checks.sizes["B"])
+    checks.refuse(is_outside, "input 'center_coords' must name frames of 'point_indices'")
+    checks.indexes("point_indices", checks.sizes["N"], "rows of 'xyz'", least=None)
 
 
 def build(

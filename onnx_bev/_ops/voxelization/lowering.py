@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from onnx_bev._ops.common.run_checks import RunChecks
 from onnx_bev._tracing import Carried, Stacked, Term, Trace
+
+
+def _grid(g: Trace, voxel_size: Term, coors_range: Term) -> Term:
+    return g.Round((coors_range.cut(3) - coors_range.cut(0, 3)).divided_by(voxel_size))
 
 
 def _cells(g: Trace, xyz: Term, voxel_size: Term, coors_range: Term) -> Term:
     """Each point's cell as three floats, which are all -1 for a point off the grid."""
-    least, greatest = coors_range.cut(0, 3), coors_range.cut(3)
-    grid = g.Round((greatest - least) / voxel_size)
-    scaled = (xyz - least) / voxel_size
+    grid = _grid(g, voxel_size, coors_range)
+    scaled = (xyz - coors_range.cut(0, 3)).divided_by(voxel_size)
     inside_along = ((scaled >= 0.0) & (scaled < grid)).to(np.int32)
     inside = g.ReduceMin(inside_along, [1]).to(bool)
     return g.Floor(g.Where(inside, g.Abs(scaled), -1.0))  # Abs makes -0.0 the same cell as 0.0
@@ -33,6 +37,16 @@ def _members(g: Trace, voxel_of_point: Term, max_points: int, voxels: int) -> Te
     everybody = Carried(g.arange(nobody), np.int64, 1)
     _, members = g.loop(max_points, take_next, [everybody], [Stacked(np.int64, 1)])
     return g.Transpose(members.reshape(max_points, voxels))
+
+
+def check(checks: RunChecks) -> None:
+    checks.require(checks.sizes["C"] >= 3, "input 'points' must have at least 3 columns")
+    size, bounds = checks.inputs["voxel_size"], checks.inputs["coors_range"]
+    if size.constant is None or bounds.constant is None:
+        size, bounds = checks.passed(size), checks.passed(bounds)
+        grid = _grid(checks.g, size, bounds)
+        is_sound = (size > 0.0) & (grid >= 1.0) & (grid < 2.0**31)
+        checks.refuse(~is_sound, "inputs 'voxel_size' and 'coors_range' make no grid")
 
 
 def build(

@@ -80,7 +80,8 @@ keeps its first `max_points` points. Outputs are zero past `voxel_num`.""",
         finite("coors_range"),
         Check(("voxel_size", "coors_range"), _check_grid),
     ),
-    upstream="""Hard voxelisation, as in MMCV and MMDetection3D. Memory follows the points, not
+    upstream="""Hard voxelisation, as in MMCV and MMDetection3D. They round a half up, and so do our
+NumPy and PyTorch functions, which widen such a range for the node. Memory follows the points, not
 the grid. Dynamic voxelisation, which MMCV selects with -1, needs no operator:
 `onnx_bev.torch.voxelization` exports it as standard nodes.""",
 )

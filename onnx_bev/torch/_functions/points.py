@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from onnx_bev._ops.furthest_point_sampling_with_dist.spec import FURTHEST_POINT_
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 from onnx_bev._ops.stack_ball_query_3.spec import STACK_BALL_QUERY_3
 from onnx_bev._ops.stack_group_points.spec import STACK_GROUP_POINTS
+from onnx_bev._ops.voxelization.rounding import widened_ends, widened_range
 from onnx_bev._ops.voxelization.spec import VOXELIZATION
 from onnx_bev.torch._binding.apply import (
     apply,
@@ -189,6 +191,21 @@ def _as_tensor(values: Sequence[float] | Tensor) -> Tensor:
     return values if isinstance(values, Tensor) else torch.tensor([float(item) for item in values])
 
 
+def _size_and_range(
+    voxel_size: Sequence[float] | Tensor, coors_range: Sequence[float] | Tensor
+) -> tuple[Tensor, Tensor]:
+    """The operator's inputs, with a last half voxel made whole."""
+    has_tensor = isinstance(voxel_size, Tensor) or isinstance(coors_range, Tensor)
+    if not has_tensor and not torch.compiler.is_dynamo_compiling():  # so a file has a constant
+        arrays = np.array(voxel_size, np.float32), np.array(coors_range, np.float32)
+        return _as_tensor(voxel_size), _as_tensor(widened_range(*arrays).tolist())
+    size, bounds = _as_tensor(voxel_size), _as_tensor(coors_range)
+    if not torch.jit.is_tracing() and (size.shape, bounds.shape) != ((3,), (6,)):
+        return size, bounds  # for the operator to refuse by name
+    size, bounds = size.float(), bounds.to(size.device, torch.float32)
+    return size, torch.cat([bounds[:3], widened_ends(size, bounds)])
+
+
 def _cells(points: Tensor, size: Tensor, bounds: Tensor) -> Tensor:
     """Each point's cell, by the arithmetic of the Voxelization operator."""
     if is_eager():  # the operator refuses a bad shape or grid by name, and needs no point for it
@@ -219,7 +236,7 @@ def voxelization(
     Args:
         points: `[N, C]`: x, y, z, then any features.
         voxel_size: Along x, y and z.
-        coors_range: The least x, y and z, then the greatest.
+        coors_range: The least x, y and z, then the greatest. A range of 2.5 voxels has 3 cells.
         max_points: The points kept in a voxel.
         max_voxels: The voxels kept.
         deterministic: No effect: the result always is.
@@ -232,7 +249,7 @@ def voxelization(
     Raises:
         InputError: A shape or a limit is wrong, or the sizes make no grid.
     """
-    size, bounds = _as_tensor(voxel_size), _as_tensor(coors_range)
+    size, bounds = _size_and_range(voxel_size, coors_range)
     if max_points == -1 or max_voxels == -1:
         return _cells(points.detach(), size, bounds)
     attrs = {"max_points": max_points, "max_voxels": max_voxels, "deterministic": deterministic}

@@ -45,9 +45,18 @@ def reduce_by_voxel(feats: Tensor, coors: Tensor, reduce_type: str) -> tuple[Ten
     return voxel_feats.to(feats.dtype), voxel_coors.to(coors.dtype), *others
 
 
+def distinct_rows(coors: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows in sorted order, and each row's int64 place there, or -1 if it is dropped.
+
+    Sort by several columns with this. A key made of them could pass 2^31, where OpenVINO's
+    integers end.
+    """
+    _, distinct, places, _ = reduce_by_voxel(coors[:, :1].float(), coors, "sum")
+    return distinct, places.long()
+
+
 def voxel_of_each(coors: Tensor) -> Tensor:
-    """Each row's int64 place among the distinct rows in sorted order, or -1 if it is dropped."""
-    return reduce_by_voxel(coors[:, :1].float(), coors, "sum")[2].long()
+    return distinct_rows(coors)[1]
 
 
 def earlier_in_group(groups: Tensor) -> Tensor:
@@ -55,9 +64,8 @@ def earlier_in_group(groups: Tensor) -> Tensor:
     _, ranks, sizes = torch.unique(groups.long(), return_inverse=True, return_counts=True)
     places = torch.arange(groups.shape[0], device=groups.device)
 
-    # A stable sort does not export. With its place in each key, no two keys are equal.
-    order = (ranks * groups.shape[0] + places).sort().indices
-    sorted_places = places.scatter(0, order, places)
+    # A stable sort does not export. With its place beside each group, no two rows are equal.
+    sorted_places = voxel_of_each(torch.stack([ranks, places], 1))
     group_starts = sizes.cumsum(0) - sizes
     return sorted_places - group_starts[ranks]
 

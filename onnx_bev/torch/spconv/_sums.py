@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev.torch._binding.apply import assume_some_rows, is_eager
+from onnx_bev.torch._functions.scatter import distinct_rows
 from onnx_bev.torch.spconv._tensor import SparseConvTensor, require_a_row_per_cell
 
 
@@ -28,13 +27,11 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     _require_alike(tens)
     first = tens[0]
     all_indices = torch.cat([tensor.indices for tensor in tens])
-    keys, rows = torch.unique(cell_keys(all_indices, first.spatial_shape), return_inverse=True)
-    assume_some_rows(keys)
+    indices, rows = distinct_rows(all_indices)
+    assume_some_rows(indices)
 
-    indices = all_indices.new_zeros(keys.shape[0], all_indices.shape[1])
-    indices = indices.scatter(0, rows[:, None].expand_as(all_indices), all_indices)
     # Not `index_add`: it exports as ScatterND, whose threads race on a repeated row in onnxruntime.
-    features = first.features.new_zeros(keys.shape[0], first.features.shape[1])
+    features = first.features.new_zeros(indices.shape[0], first.features.shape[1])
     start = 0
     for tensor in tens:
         stop = start + tensor.indices.shape[0]
@@ -51,14 +48,6 @@ def sparse_add(*tens: SparseConvTensor) -> SparseConvTensor:
     return result
 
 
-def cell_keys(indices: Tensor, spatial_shape: Sequence[int]) -> Tensor:
-    """Each row's place in the flattened grids. The first column counts whole grids."""
-    steps = [math.prod(spatial_shape[axis:]) for axis in range(len(spatial_shape) + 1)]
-    columns = indices.long()
-    terms = [columns[:, axis] * step for axis, step in enumerate(steps)]
-    return sum(terms[1:], terms[0])
-
-
 def _require_alike(tensors: Sequence[SparseConvTensor]) -> None:
     if not tensors:
         raise InputError("sparse_add: there is nothing to add")
@@ -66,6 +55,8 @@ def _require_alike(tensors: Sequence[SparseConvTensor]) -> None:
         return
     for tensor in tensors:
         require_a_row_per_cell("sparse_add", tensor)
+        if (tensor.indices < 0).any():
+            raise InputError("sparse_add: 'indices' has a negative coordinate")
     shapes = [[int(x.batch_size), *x.spatial_shape, x.features.shape[1]] for x in tensors]
     if any(shape != shapes[0] for shape in shapes):
         raise InputError(f"sparse_add: the batch sizes, grids and channels differ: {shapes}")

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
+from onnx_bev._ops.voxelization.rounding import widened_ends
 from onnx_bev.torch._binding.apply import require
 from onnx_bev.torch._binding.unsupported import Unsupported, unsupported_members
 from onnx_bev.torch._functions.points import voxelization
-from onnx_bev.torch.spconv._sums import cell_keys
+from onnx_bev.torch._functions.scatter import voxel_of_each
 
 
 @unsupported_members("voxels", "indices", "num_per_voxel", "hashdata", "point_indice_data")
@@ -50,11 +51,8 @@ class PointToVoxel:
         if bounds.shape != (6,) or not np.isfinite(bounds).all() or not (size > 0).all():
             raise InputError(f"PointToVoxel: the size {size} and the range {bounds} make no grid")
         least, greatest = bounds[:3], bounds[3:]
-        # spconv rounds half a cell up and Voxelization to even, so that gets whole cells.
-        cells = np.floor((greatest - least) / size + 0.5)
-        self._size = size.tolist()
-        self._least = least.tolist()
-        self._greatest = (least + cells * size).tolist()
+        cells = np.rint((widened_ends(size, bounds) - least) / size)
+        self._size, self._range = size.tolist(), bounds.tolist()
 
         self.ndim, self.device = 3, torch.device(device)
         self.num_point_features = num_point_features
@@ -72,7 +70,7 @@ class PointToVoxel:
         """The first three results of `generate_voxel_with_id`."""
         require("PointToVoxel", "pc", pc, "N", self.num_point_features)
         limits = self.max_num_points_per_voxel, self.max_num_voxels
-        voxels, cells, counts = voxelization(pc, self._size, self._least + self._greatest, *limits)
+        voxels, cells, counts = voxelization(pc, self._size, self._range, *limits)
         if empty_mean:
             is_empty = torch.arange(self.max_num_points_per_voxel) >= counts[:, None]
             means = voxels.sum(1) / counts[:, None]
@@ -97,15 +95,11 @@ class PointToVoxel:
         return voxels, cells, counts, self._voxel_of_each_point(pc.detach(), cells)
 
     def _voxel_of_each_point(self, points: Tensor, cells: Tensor) -> Tensor:
-        xyz = points[:, :3].float()
-        places = ((xyz - xyz.new_tensor(self._least)) / xyz.new_tensor(self._size)).floor().flip(1)
-        on_grid = ((places >= 0) & (places < xyz.new_tensor(self.grid_size))).all(1)
-        point_keys = torch.where(on_grid, cell_keys(places, self.grid_size[1:]), -1)
-        voxel_keys = cell_keys(cells, self.grid_size[1:])
-
-        keys, slots = torch.unique(torch.cat([voxel_keys, point_keys]), return_inverse=True)
+        point_cells = voxelization(points, self._size, self._range, -1)
+        slots = voxel_of_each(torch.cat([cells, point_cells])) + 1  # 0 is for points off the grid
         count = cells.shape[0]
-        voxel_in_slot = torch.full_like(keys, -1).scatter(0, slots[:count], torch.arange(count))
+        voxel_in_slot = slots.new_full((slots.shape[0] + 1,), -1)
+        voxel_in_slot = voxel_in_slot.scatter(0, slots[:count], torch.arange(count))
         return voxel_in_slot[slots[count:]]
 
 
