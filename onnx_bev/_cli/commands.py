@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx_bev._cli import manual
 from onnx_bev._cli.destinations import file_suffix
-from onnx_bev._cli.printing import say
+from onnx_bev._cli.printing import say, warn
 from onnx_bev._errors import Error, raise_problems, suggest
 from onnx_bev._files import refuse_replacing, staged
 from onnx_bev._ops.registry import operators
@@ -51,7 +51,13 @@ def check(
     say(f"{model}: valid, with {ours} onnx_bev node{'s' * (ours != 1)}{and_others}")
 
 
-def export(**arguments: Any) -> None:
+def export(
+    inputs: Sequence[str],
+    topic: str | None,
+    sweeps: int | None,
+    split: Path | None,
+    **arguments: Any,
+) -> None:
     """Turn a lidar detector of OpenPCDet or MMDetection3D into a file from points to boxes."""
     if importlib.util.find_spec("torch") is None:
         raise Error(
@@ -59,8 +65,12 @@ def export(**arguments: Any) -> None:
             "onnx_bev's folder, as docs/detectors.md says"
         )
     from onnx_bev._cli import exporting
+    from onnx_bev.frames._examples import examples_in
+    from onnx_bev.frames._readers.paths import Choices
 
-    exporting.export(**arguments)
+    choices = Choices(topic, sweeps, split)
+    frames = [frame for text in inputs for frame in examples_in(Path(text), choices, warn)]
+    exporting.export(inputs=frames, **arguments)
 
 
 def run(**arguments: Any) -> None:
@@ -68,6 +78,13 @@ def run(**arguments: Any) -> None:
     from onnx_bev._cli import running
 
     running.run(running.Request(**arguments))
+
+
+def score(results: Path, labels: Path, split: Path | None, output: Path | None) -> None:
+    """Give KITTI's average precision for a folder of results."""
+    from onnx_bev._cli import scoring
+
+    scoring.score(results, labels, split, output)
 
 
 def convert(model: Path, out: Path, plugin: Sequence[Path], fix: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""What `-o` and `--picture` name: a file, or a folder with a file for each sweep."""
+"""What `-o` and `--picture` name: a file, or a folder with a file for each frame."""
 
 from __future__ import annotations
 
@@ -11,32 +11,47 @@ from typing import NamedTuple
 
 from onnx_bev._errors import Error
 
+SUFFIXES = {"npz": ".npz", "json": ".json", "rrd": ".rrd", "kitti": ".txt", "nuscenes": ".json"}
+"""For each format of `-o`."""
+PICTURE = "png"
+_ALL_FRAMES_IN_ONE_FILE = ("rrd", "nuscenes")
 _FILE_SUFFIX = re.compile(r"\.[a-z][a-z0-9]*")
 """A name such as `epoch_0.5` has a dot, but no suffix."""
 
 
 class Destination(NamedTuple):
     path: Path
-    suffix: str
-    """That of the format to write."""
+    format: str
     is_folder: bool
 
     @classmethod
-    def parse(cls, flag: str, text: str, suffixes: Sequence[str], for_many: bool) -> Destination:
-        """`suffixes` are those that the flag can write, with the default first."""
+    def parse(cls, flag: str, text: str, formats: Sequence[str], for_many: bool) -> Destination:
+        """`formats` are those that the flag can write, with the default first."""
         path = Path(os.path.expanduser(text))
-        if os.path.isdir(path) or text.endswith(("/", os.sep)):
-            return cls(path, suffixes[0], is_folder=True)
-        if for_many and _FILE_SUFFIX.fullmatch(path.suffix.lower()):
+        by_suffix = {_suffix(name): name for name in formats}
+        names_folder = os.path.isdir(path) or text.endswith(("/", os.sep))
+        chosen = formats[0] if names_folder else by_suffix.get(path.suffix.lower(), formats[0])
+        if chosen in _ALL_FRAMES_IN_ONE_FILE and names_folder:
             raise Error(
-                f"a folder of sweeps gives a file for each, so {flag} must name a folder, as in "
+                f"--format {chosen} writes one file for all frames, so {flag} must name a file, as "
+                f"in {flag} {shlex.quote(str(path / f'results{_suffix(chosen)}'))}"
+            )
+        if names_folder:
+            return cls(path, chosen, is_folder=True)
+        if not for_many or chosen in _ALL_FRAMES_IN_ONE_FILE:
+            return cls(path, by_suffix[file_suffix(flag, path, list(by_suffix))], is_folder=False)
+        if _FILE_SUFFIX.fullmatch(path.suffix.lower()):
+            raise Error(
+                f"each frame gives a file, so {flag} must name a folder, as in "
                 f"{flag} {shlex.quote(str(path.with_suffix('')))}"
             )
-        suffix = suffixes[0] if for_many else file_suffix(flag, path, suffixes)
-        return cls(path, suffix, is_folder=for_many)
+        return cls(path, chosen, is_folder=True)
 
-    def file_for(self, stem: str) -> Path:
-        return self.path / f"{stem}{self.suffix}" if self.is_folder else self.path
+    def file_for(self, name: str) -> Path:
+        return self.path / f"{name}{_suffix(self.format)}" if self.is_folder else self.path
+
+    def files_for(self, names: Sequence[str]) -> list[Path]:
+        return list(dict.fromkeys(map(self.file_for, names)))
 
     def make_folder(self) -> None:
         try:
@@ -44,6 +59,10 @@ class Destination(NamedTuple):
                 self.path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise Error(f"cannot make the folder {self.path}: {error.strerror}") from None
+
+
+def _suffix(format_name: str) -> str:
+    return SUFFIXES.get(format_name, f".{format_name}")
 
 
 def file_suffix(flag: str, path: Path, suffixes: Sequence[str]) -> str:

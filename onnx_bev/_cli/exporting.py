@@ -12,6 +12,7 @@ from tqdm import tqdm
 from onnx_bev._cli.printing import say
 from onnx_bev._files import refuse_replacing
 from onnx_bev._text import one_line
+from onnx_bev.frames import Frame
 from onnx_bev.torch._detectors.exporting import Listener, export_and_tell
 from onnx_bev.torch._detectors.proving import Report
 
@@ -62,7 +63,7 @@ def export(
     checkpoint: Path,
     out: Path,
     plugin: Sequence[Path],
-    inputs: Sequence[str],
+    inputs: Sequence[Frame],
     columns: int | None,
     fields: str | None,
     debug: bool,

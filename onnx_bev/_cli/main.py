@@ -12,6 +12,7 @@ from typing import Any
 
 from onnx_bev import __version__, _command_start
 from onnx_bev._cli import commands, plugins
+from onnx_bev._cli.destinations import SUFFIXES
 from onnx_bev._cli.printing import error_line, say
 from onnx_bev._errors import Error
 from onnx_bev.frames._points.formulas import parse_fields
@@ -65,6 +66,28 @@ def _sweep_arguments(command: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="choose, scale and fill the model's columns, as in x,y,z,intensity/255,0",
     )
+    add("--topic", metavar="NAME", help="which lidar to take, if a recording has several")
+    add(
+        "--sweeps",
+        type=_count,
+        metavar="N",
+        help="how many sweeps to join for each frame (default: as the detector's config says)",
+    )
+    _split_argument(command, "the frames of KITTI, or the scenes of nuScenes, to take")
+
+
+def _split_argument(command: argparse.ArgumentParser, what: str) -> None:
+    command.add_argument(
+        "--split", type=Path, metavar="FILE", help=f"a text file that lists {what}"
+    )
+
+
+def _score_arguments(score: argparse.ArgumentParser) -> None:
+    add = score.add_argument
+    add("results", type=Path, metavar="RESULTS", help="a folder from `run --format kitti`")
+    add("labels", type=Path, metavar="LABELS", help="a folder such as kitti/training/label_2")
+    add("-o", "--output", type=Path, metavar="FILE.json", help="also save the scores")
+    _split_argument(score, "the frames to score (default: those with results)")
 
 
 def _check_arguments(check: argparse.ArgumentParser) -> None:
@@ -87,7 +110,8 @@ def _export_arguments(export: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="+",
         metavar="SWEEP",
-        help="a .bin, .pcd or .npy sweep or a frame's .json to prove the file on, or a folder",
+        help="what to prove the file on: a sweep, a frame's .json, a folder of those, "
+        "a ROS recording, or a folder of KITTI's or nuScenes'",
     )
     _sweep_arguments(export)
     export.add_argument(
@@ -106,26 +130,28 @@ def _run_arguments(run: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="INPUT",
         help="an .npz file, an ONNX test-data folder, or [NAME=]FILE for an .npy file, "
-        "a .bin or .pcd lidar sweep, a frame's .json, or a folder of those",
+        "a lidar sweep, a frame's .json, a folder of those, a ROS recording, "
+        "or a folder of KITTI's or nuScenes'",
     )
     add(
         "-o",
         "--output",
         metavar="FILE",
-        help="save the outputs as .npz, or the boxes as .json; for a folder of sweeps, a folder",
+        help="save the outputs as .npz, the boxes as .json, or a Rerun recording as .rrd; "
+        "a folder gets a file for each frame",
     )
-    add("--format", choices=["npz", "json"], help="what -o writes, if its name does not tell")
+    add("--format", choices=list(SUFFIXES), help="what -o writes, if its name does not tell")
     add(
         "--picture",
         metavar="FILE.png",
-        help="draw the sweep from above, with the model's boxes; for a folder of sweeps, a folder",
+        help="draw the sweep from above, with the model's boxes; for many frames, a folder",
     )
     add("--min-score", type=_score, metavar="X", help="leave out the boxes with a lower score")
     add(
         "--expect",
         type=Path,
         metavar="FILE",
-        help="fail unless the outputs match those in an .npz file or a test-data folder",
+        help="fail unless the outputs match those in an .npz or .json file, or a test-data folder",
     )
     add("--rtol", type=_tolerance, metavar="X", help="relative tolerance (default 1e-4)")
     add(
@@ -169,6 +195,7 @@ def _parser() -> argparse.ArgumentParser:
     _export_arguments(command("export", "config", "checkpoint", "out"))
     _check_arguments(command("check", "model"))
     _run_arguments(command("run", "model"))
+    _score_arguments(command("score"))
     command("convert", "model", "out").add_argument(
         "--fix",
         action="append",

@@ -23,7 +23,8 @@ def load(path: Path) -> None:
     assert spec is not None
     module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
     try:
-        loader.exec_module(module)
+        # `exec_module` would leave a __pycache__ among the user's files.
+        exec(loader.source_to_code(path.read_bytes(), file), vars(module))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == file]

@@ -25,3 +25,7 @@ def say(text: str, file: TextIO | None = None) -> None:
     file = file or sys.stdout
     lines = "\n".join(map(one_line, text.split("\n")))
     tqdm.write(escaped(lines, file.encoding or "utf-8"), file)
+
+
+def warn(text: str) -> None:
+    say(one_line(f"warning: {text}"), sys.stderr)

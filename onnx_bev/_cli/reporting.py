@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx_bev._comparing import Tolerance, compare
+from onnx_bev._comparing import Tolerance, Verdict, compare
+from onnx_bev._model_files.box_sets import compare_boxes
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
 from onnx_bev._text import one_line
@@ -18,23 +19,39 @@ def report(
     classes: Mapping[int, str],
     expected: Mapping[str, Array] | None,
     tolerance: Tolerance,
+    boxes_are_a_set: bool,
 ) -> tuple[list[str], list[str]]:
     """Return lines on the outputs, and the names of those that are not as expected."""
-    lines, wrong = [], []
+    found = find_box_outputs(results)
+    together = list(found.names.values()) if found and boxes_are_a_set else []
+    verdicts = _verdicts(results, expected or {}, tolerance, together)
+    lines = []
     for name, result in results.items():
         line = f"{name}: {_describe(result)}"
-        if expected is not None and name in expected:
-            verdict = compare(result, expected[name], tolerance)
-            line += f", {verdict.text}"
-            if not verdict.agrees:
-                wrong.append(name)
-        elif expected is not None:
-            line += ", not compared"
+        if expected is not None:
+            line += f", {verdicts[name].text if name in verdicts else 'not compared'}"
         lines.append(line)
-    found = find_box_outputs(results)
     if found and classes and found.labels is not None:
         lines.append(_counts(found.labels, classes))
-    return lines, wrong
+    return lines, [name for name in results if name in verdicts and not verdicts[name].agrees]
+
+
+def _verdicts(
+    results: Mapping[str, Any],
+    expected: Mapping[str, Array],
+    tolerance: Tolerance,
+    together: Sequence[str],
+) -> dict[str, Verdict]:
+    """`together` names the boxes and then the outputs with a value for each, if they are a set."""
+    verdicts = {}
+    if together and together[0] in expected:
+        boxes, *others = names = [name for name in together if name in expected]
+        found, wanted = ({name: side[name] for name in names} for side in (results, expected))
+        verdicts[boxes] = compare_boxes(found, wanted, tolerance)
+        verdicts |= dict.fromkeys(others, Verdict(True, "compared with the boxes"))
+    for name in expected.keys() - verdicts.keys():
+        verdicts[name] = compare(results[name], expected[name], tolerance)
+    return verdicts
 
 
 def _counts(labels: Array, classes: Mapping[int, str]) -> str:

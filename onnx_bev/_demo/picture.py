@@ -9,7 +9,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from onnx_bev._demo.models import CELLS, RADIUS, REACH
 from onnx_bev._opdef import Array
-from onnx_bev.frames._writers.top_view import INK, TopView, colour
+from onnx_bev.frames._writers.captions import INK, colour
+from onnx_bev.frames._writers.top_view import TopView
 from onnx_bev.streets import CLASSES, Scene
 
 _SIDE, _GAP, _TITLE, _STRIP = 2 * CELLS, 8, 30, 62
@@ -22,7 +23,7 @@ def _detections(scene: Scene, boxes: Array, labels: Array) -> TopView:
     view.plot(scene.points)
     view.mark(boxes, labels)
     names = {CLASSES[label]: colour(label) for label in np.unique(labels).tolist()}
-    view.legend({"true boxes; faint if hidden": INK, **names})
+    view.captions.legend({"true boxes; faint if hidden": INK, **names})
     return view
 
 
@@ -37,7 +38,7 @@ def _neighbourhoods(points: Array, neighbours: Array) -> TopView:
 
 def _grid(colours: Array) -> TopView:
     view = TopView(_SIDE, REACH)
-    view.fill(colours)
+    view.fill(colours, np.full(2, -REACH), np.full(2, REACH))
     return view
 
 

@@ -72,7 +72,8 @@ def read(path: Path) -> Scene:
     path = _json_file(path)
     frame = read_frame_json(path)
     boxes, labels = read_labelled_boxes(path)
-    if not frame.cameras or frame.points.ndim != 2 or frame.points.shape[1] < 3:
+    points = frame.points
+    if not frame.cameras or points is None or points.ndim != 2 or points.shape[1] < 3:
         raise InputError(f"{path} needs a camera, and a lidar with 3 or more 'columns'")
     if not np.isin(labels, range(-1, len(CLASSES))).all():
         raise InputError(f"{path}: labels must be whole numbers from -1 to {len(CLASSES) - 1}")
@@ -80,7 +81,7 @@ def read(path: Path) -> Scene:
         [camera.image for camera in frame.cameras],
         np.array([camera.cam2img for camera in frame.cameras]),
         np.array([camera.cam2lidar for camera in frame.cameras]),
-        frame.points[:, :3].astype(np.float32),
+        points[:, :3].astype(np.float32),
         boxes.astype(np.float32),
         labels.astype(np.int32),
     )

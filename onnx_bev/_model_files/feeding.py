@@ -18,14 +18,15 @@ from onnx_bev._opdef.casting import cast_safely
 from onnx_bev._opdef.shapes import Shape, known, may_match, show
 from onnx_bev._opdef.tensors import dtype_name
 from onnx_bev.frames._frame import Frame
-from onnx_bev.frames._points.formulas import Formula
+from onnx_bev.frames._points.formulas import Formula, as_text
 from onnx_bev.frames._points.preparing import PointInput, Prepared, prepare_points
-from onnx_bev.frames._readers.paths import frames_in, is_frame_file, read_frame, with_named_files
+from onnx_bev.frames._readers.files import frames_in, is_frame_file, read_frame, with_named_files
+from onnx_bev.frames._readers.paths import is_recorded, no_frames
 from onnx_bev.frames._sessions import DetectorModel
 
 _FORMATS = (
-    "an .npy or .npz file, a .bin or .pcd sweep, a folder of sweeps, a frame's .json, "
-    "or an ONNX test-data folder"
+    "an .npy or .npz file, a sweep such as .bin or .pcd, a frame's .json, a recording, "
+    "a folder of frames, or an ONNX test-data folder"
 )
 
 
@@ -66,18 +67,20 @@ class Item(NamedTuple):
             name, file = "", text
         return cls(name, Path(os.path.expanduser(file)))
 
-    def is_folder_of_sweeps(self) -> bool:
-        if not os.path.isdir(self.path):
-            return False
+    def has_many_frames(self) -> bool:
+        """Whether it is a folder of frames, a data set or a recording."""
         with reading(self.path):
+            if is_recorded(self.path):
+                return True
+            if not os.path.isdir(self.path):
+                return False
             return not test_data_files(self.path, "input") and bool(frames_in(self.path))
 
     def files(self) -> list[Path]:
-        """Every file that it stands for."""
-        files = [self.path]
+        """Every file that it stands for, if it gives one set of inputs."""
         if os.path.isdir(self.path):
-            files = test_data_files(self.path, "input") or frames_in(self.path)
-        return [part for file in files for part in with_named_files(file)]
+            return test_data_files(self.path, "input")
+        return with_named_files(self.path)
 
 
 class Feed:
@@ -100,6 +103,8 @@ class Feed:
         self.arrays: dict[str, Array] = {}
         self.sweeps: dict[Path, Prepared] = {}
         """The files that were read as sweeps, with the lines on how."""
+        self.frame: Frame | None = None
+        """The frame of the last sweep."""
         self._inputs = {item.name: item for item in inputs}
         self._columns, self._fields, self._detector = columns, fields, detector
 
@@ -116,23 +121,31 @@ class Feed:
                 continue
             with reading(item.path):
                 arrays = self._read_arrays(item)
-            npy_may_be_sweep = not has_sweep and item.path.suffix.lower() == ".npy"
+            npy_may_be_sweep = not has_sweep and _is_npy(item)
             for name, array in arrays.items():
                 target = self._input(name, item)
-                is_sweep = npy_may_be_sweep and self._needs_shaping(array, target)
-                if is_sweep or self._point_input(target):
+                if self._point_input(target) or (
+                    npy_may_be_sweep and self._is_sweep(array, target)
+                ):
                     self._add_sweep(Frame(array, path=item.path), target, item)
                 else:
                     self._add(array, target, item)
 
-    def with_sweep(self, item: Item) -> Feed:
-        """A new feed, with the arrays so far and one sweep of a folder."""
-        if not os.path.isfile(item.path):  # opening a pipe would wait for ever
-            raise InputError(f"cannot read {item.path}: it is not a regular file")
+    def with_frame(self, frame: Frame, input_name: str) -> Feed:
+        """A new feed, with the arrays so far and one frame of many."""
         extended = copy.copy(self)
         extended.arrays, extended.sweeps = dict(self.arrays), {}
-        extended.add_all([item])
+        item, target = Item(input_name, frame.path or Path()), self._inputs[input_name]
+        points = frame.points
+        if points is not None and _is_npy(item) and not self._is_sweep(points, target):
+            extended._add(points, target, item)
+        else:
+            extended._add_sweep(frame, target, item)
         return extended
+
+    def moves_points(self) -> bool:
+        """Whether `fields` makes anything but x, y and z of the first three columns."""
+        return self._fields is not None and as_text(self._fields[:3]).lower() != "x,y,z"
 
     def complete(self) -> dict[str, Array]:
         """The arrays, which must cover every required input."""
@@ -155,7 +168,7 @@ class Feed:
         return [item.name for item in inputs if item.required and item.name not in self.arrays]
 
     def _is_anonymous(self, item: Item) -> bool:
-        has_one_array = is_frame_file(item.path) or item.path.suffix.lower() == ".npy"
+        has_one_array = is_frame_file(item.path) or _is_npy(item)
         return has_one_array and not item.name and item.path.stem not in self._inputs
 
     def _input(self, name: str, item: Item) -> ModelInput:
@@ -171,9 +184,7 @@ class Feed:
         if item.path.is_dir():
             files = test_data_files(item.path, "input")
             if not files:
-                raise ValueError(
-                    "it holds no input_*.pb, and no .bin, .pcd or .npy sweep for `run`"
-                )
+                raise no_frames(item.path, "no input_*.pb, ")
             return read_test_data(files, self._unfilled())
         content = read_numpy(item.path, _FORMATS)
         if not isinstance(content, dict):
@@ -189,15 +200,22 @@ class Feed:
         detector = self._detector
         return detector.point_input if detector and detector.input_name == target.name else None
 
-    def _needs_shaping(self, array: Array, target: ModelInput) -> bool:
-        """Whether an array is a sweep that cannot go to its input as it is."""
+    def _is_sweep(self, array: Array, target: ModelInput) -> bool:
+        """Whether an `.npy` file's array must be read as a sweep, and cannot go in as it is."""
+        if self._point_input(target):
+            return True
         wanted = target.point_columns()
         if wanted is None or wanted < 3 or "float" not in (target.dtype or ""):
             return False
         if array.dtype.names or (self._fields and len(self._fields) == wanted):
             return True
-        has_sweeps_columns = array.ndim == 2 and array.shape[1] in (wanted, self._columns)
-        return has_sweeps_columns and not may_match(array.shape, target.shape or ())
+        shape = target.shape or ()
+        if may_match(array.shape, shape):
+            return False
+        if array.ndim == 1:
+            return len(shape) <= 3  # rows, perhaps with a batch axis
+        is_organised = array.ndim == 3 and len(shape) == 2  # or else it is a batch
+        return (array.ndim == 2 or is_organised) and array.shape[-1] in (wanted, self._columns)
 
     def _add_sweep(self, frame: Frame, target: ModelInput, item: Item) -> None:
         shape, wanted = target.shape or (), target.point_columns()
@@ -208,7 +226,7 @@ class Feed:
             )
         point_input = self._point_input(target) or PointInput(wanted)
         prepared = prepare_points(frame, point_input, self._columns, self._fields)
-        self.sweeps[item.path] = prepared
+        self.sweeps[item.path], self.frame = prepared, frame
         batch_axes = (1,) * (len(shape) - 2)
         self._add(prepared.points.reshape(*batch_axes, *prepared.points.shape), target, item)
 
@@ -216,6 +234,10 @@ class Feed:
         if target.name in self.arrays:
             raise InputError(f"{item.path}: input {target.name!r} is given twice")
         self.arrays[target.name] = _fit(array, target, item)
+
+
+def _is_npy(item: Item) -> bool:
+    return item.path.suffix.lower() == ".npy"
 
 
 def _fit(array: Array, target: ModelInput, item: Item) -> Array:

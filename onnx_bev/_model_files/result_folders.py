@@ -16,8 +16,9 @@ from onnx_bev._array_files import WRITER
 from onnx_bev._errors import Error
 from onnx_bev._files import real_path
 
-RESULT_SUFFIXES = (".npz", ".json", ".png")
+RESULT_SUFFIXES = (".npz", ".json", ".png", ".txt")
 _START_OF_BOXES = re.compile(r'\[\r?\n(\]|  \{"(class|label|score|box)": )')
+_KITTI_RESULT = re.compile(r"(?!DontCare)\S+ -1 -1( \S+){13}\r?\n")
 
 
 def check_folder(
@@ -73,7 +74,7 @@ def remove_earlier_results(planned: Sequence[Path]) -> dict[Path, int]:
 
 
 def _is_result(file: Path, output_names: Sequence[str]) -> bool:
-    """Whether we wrote the file. JSON has no place for our name, but starts in our own way."""
+    """Whether we wrote the file. Text has no place for our name, so its start must tell."""
     try:
         if file.suffix == ".npz":
             with zipfile.ZipFile(file) as archive:
@@ -85,5 +86,7 @@ def _is_result(file: Path, output_names: Sequence[str]) -> bool:
             start = stream.read(1000).decode("ascii", "replace")
     except Exception:  # zipfile and Pillow share no base class
         return False
+    if file.suffix == ".txt":  # a frame without boxes gives an empty one, named by its number
+        return bool(_KITTI_RESULT.match(start)) if start else file.stem[-1:].isdecimal()
     starts_of_outputs = tuple(f"{{{json.dumps(name)}: " for name in output_names[:1])
     return bool(_START_OF_BOXES.match(start)) or start.startswith(starts_of_outputs)

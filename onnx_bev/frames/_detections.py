@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 
 
@@ -29,3 +33,16 @@ class Detections:
 
     def __len__(self) -> int:
         return len(self.boxes)
+
+
+def finite_boxes(found: Detections) -> Array:
+    """The boxes in float64, for a benchmark's file, which has no place for NaN."""
+    if not (np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()):
+        raise InputError("a benchmark needs finite boxes, each with a finite score")
+    return found.boxes.astype(np.float64)
+
+
+def true_boxes(boxes: Array, names: Sequence[str]) -> Detections:
+    """A data set's labelled boxes. Their labels index the names that occur, in sorted order."""
+    _, labels = np.unique(np.array(names, str), return_inverse=True)
+    return Detections(boxes, np.ones(len(boxes)), labels, list(names))

@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx_bev._detector_info import damaged
@@ -17,7 +16,8 @@ from onnx_bev._errors import InputError, ModelError
 from onnx_bev._opdef import Array
 from onnx_bev.frames._detections import Detections
 from onnx_bev.frames._frame import Frame
-from onnx_bev.frames._outputs import with_min_score
+from onnx_bev.frames._outputs import BoxOutputs, as_detections, with_min_score
+from onnx_bev.frames._pickling import model_bytes, options_from, settings_of
 from onnx_bev.frames._points.formulas import parse_arguments
 from onnx_bev.frames._points.preparing import prepare_points
 from onnx_bev.frames._sessions import detector_model, run_by_name
@@ -35,6 +35,9 @@ class Detector:
     """A file from `onnx-bev export`, with the checks of `onnx-bev run`. It needs no PyTorch.
 
     Its `classes` lists the name for each label, and its `columns` the names of the points' columns.
+
+    It can be pickled. The copy holds the model itself and needs no file. Of `sess_options` it keeps
+    the numbers of threads, the execution mode, and the levels of optimisation and of logging.
 
     Args:
         model: A path, bytes or a ModelProto.
@@ -65,9 +68,16 @@ class Detector:
         if info.box_z is None:
             raise damaged("it does not say where a box's z is")
         self._model = described
-        self._label_by_own = {own: label for label, own in enumerate(sorted(info.classes))}
-        self.classes = [info.classes[own] for own in self._label_by_own]
+        self._opened_with = model_bytes(model), settings_of(sess_options), providers
+        self.classes = [info.classes[own] for own in sorted(info.classes)]
         self.columns = [column.name for column in info.columns]
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._opened_with
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        model, settings, providers = state
+        Detector.__init__(self, model, options_from(settings), providers)
 
     def __call__(
         self,
@@ -99,26 +109,40 @@ class Detector:
         """
         if min_score is not None and not _is_finite_number(min_score):
             raise InputError(f"'min_score' is {min_score!r}, expected a finite number")
+        points = self._prepare(frame, columns, fields)
+        outputs = run_by_name(self._session, {self._model.input_name: points})
+        return self._detections(with_min_score(outputs, min_score))
+
+    def points(
+        self, frame: Frame | ArrayLike, *, columns: int | None = None, fields: str | None = None
+    ) -> Array:
+        """The points that the network gets for a frame: in its columns, cropped and joined.
+
+        Args:
+            frame: As for a call.
+            columns: As for a call.
+            fields: As for a call.
+
+        Returns:
+            float32 `[N, C]`.
+        """
+        return self._prepare(frame, columns, fields)
+
+    def _prepare(self, frame: Frame | ArrayLike, columns: int | None, fields: str | None) -> Array:
         formulas = parse_arguments(columns, fields)
         frame = frame if isinstance(frame, Frame) else Frame(frame)
         prepared = prepare_points(frame, self._model.point_input, columns, formulas)
         for line in prepared.notes:
             _log.info("%s: %s", frame.path or "the frame", line)
         for line in prepared.warnings:
-            warnings.warn(f"{frame.path or 'the frame'}: {line}", stacklevel=2)
-        outputs = run_by_name(self._session, {self._model.input_name: prepared.points})
-        return self._detections(with_min_score(outputs, min_score))
+            warnings.warn(f"{frame.path or 'the frame'}: {line}", stacklevel=3)
+        return prepared.points
 
     def _detections(self, outputs: Mapping[str, Array]) -> Detections:
-        boxes, scores, own_labels = (outputs[name] for name in _OUTPUTS)
-        if self._model.info.box_z == "bottom":
-            boxes[:, 2] += boxes[:, 5] / 2
-        try:
-            labels = [self._label_by_own[own] for own in own_labels.tolist()]
-        except KeyError as error:
-            raise damaged(f"it has no class for the label {error}") from None
-        names = [self.classes[label] for label in labels]
-        return Detections(boxes, scores, np.array(labels, np.int64), names)
+        info = self._model.info
+        if unknown := set(outputs["labels"].tolist()) - info.classes.keys():
+            raise damaged(f"it has no class for the label {min(unknown)}")
+        return as_detections(BoxOutputs.around("boxes", outputs["boxes"], outputs), info)
 
 
 def _is_finite_number(value: object) -> bool:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +18,13 @@ from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._points.formulas import parse_arguments
 from onnx_bev.frames._points.preparing import PointInput, prepare_points
 from onnx_bev.frames._points.ranges import data_set_columns, describe_columns
-from onnx_bev.frames._readers.paths import read_frames
+from onnx_bev.frames._readers.paths import Choices, is_recorded, open_source
 
 FrameSource = str | os.PathLike[str] | Frame | Array
-"""A frame's file, a folder of them, a frame, or its points."""
+"""A path as for `read_frames`, a frame, or its points."""
 FrameSources = FrameSource | Iterable[FrameSource]
+
+_RECORDED_EXAMPLES, _RECORDED_SPAN = 4, 100
 
 
 class Examples(NamedTuple):
@@ -54,7 +59,7 @@ def read_examples(
     formulas = parse_arguments(columns, fields)
     target = PointInput(len(point_format.columns), point_format, data_set_columns(point_format))
     points: dict[str, Array] = {}
-    notes, warnings = [], []
+    notes, doubts = [], []
     for number, frame in enumerate(frames_of(frames), 1):
         prepared = prepare_points(frame, target, columns, formulas)
         name = (
@@ -62,16 +67,33 @@ def read_examples(
         )
         points[name] = prepared.points
         notes += [f"{name}: {line}" for line in prepared.notes]
-        warnings += [f"{name}: {line}" for line in prepared.warnings]
+        doubts += [f"{name}: {line}" for line in prepared.warnings]
     if not any(map(len, points.values())):
         raise InputError("the sweeps hold no points, so the proof would be empty")
-    return Examples(points, describe_columns(point_format, list(points.values())), notes, warnings)
+    return Examples(points, describe_columns(point_format, list(points.values())), notes, doubts)
+
+
+def examples_in(
+    path: Path, choices: Choices, warn: Callable[[str], None] = warnings.warn
+) -> list[Frame]:
+    """A path's frames. Of a recording or a data set, four from among its first hundred."""
+    source = open_source(path, choices)
+    entries = source.entries()
+    if is_recorded(source.path):
+        span = min(len(source.names), _RECORDED_SPAN)
+        step = max(span // _RECORDED_EXAMPLES, 1)
+        # The last frame of each step, since the very first has no earlier sweeps.
+        entries = itertools.islice(entries, step - 1, step * _RECORDED_EXAMPLES, step)
+    frames = [source.read(entry) for entry in entries]
+    for text in source.new_warnings():
+        warn(text)
+    return frames
 
 
 def frames_of(sources: FrameSources) -> Iterator[Frame]:
     """Each frame that the sources name or hold."""
     if isinstance(sources, str | os.PathLike):
-        yield from read_frames(sources)
+        yield from examples_in(Path(sources), Choices())
     elif isinstance(sources, Frame):
         yield sources
     elif hasattr(sources, "__array__"):  # NumPy's, or a tensor

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
+from onnx_bev.frames._detections import Detections
 
 BOX_COLUMNS = 7
 
@@ -19,28 +21,46 @@ class BoxOutputs(NamedTuple):
     boxes: Array
     scores: Array | None
     labels: Array | None
+    names: Mapping[str, str]
+    """Those of the outputs, under "box", "score" and "label"."""
 
     @classmethod
-    def around(cls, boxes: Array, outputs: Mapping[str, Any]) -> BoxOutputs:
-        """The boxes, with the outputs that hold a score and a label for each."""
+    def around(cls, name: str, boxes: Array, outputs: Mapping[str, Any]) -> BoxOutputs:
+        """The boxes of that name, with the outputs that hold a score and a label for each."""
 
         def one_per_box(kinds: str, word: str) -> dict[str, Array]:
             return _choose(
                 outputs, 1, lambda x: x.dtype.kind in kinds and len(x) == len(boxes), word
             )
 
-        scores = _only(_with_word(one_per_box("f", "score"), "score"))
-        return cls(boxes, scores, _only(one_per_box("iu", "label")))
+        score_name, scores = _only(_with_word(one_per_box("f", "score"), "score")) or ("", None)
+        label_name, labels = _only(one_per_box("iu", "label")) or ("", None)
+        names = {"box": name, "score": score_name, "label": label_name}
+        return cls(boxes, scores, labels, {part: own for part, own in names.items() if own})
 
 
 def find_box_outputs(outputs: Mapping[str, Any]) -> BoxOutputs | None:
     """None unless one output has both the shape and the name of boxes."""
     boxes = _only(_with_word(float_rows(outputs, BOX_COLUMNS, "box"), "box"))
-    return None if boxes is None else BoxOutputs.around(boxes, outputs)
+    return None if boxes is None else BoxOutputs.around(*boxes, outputs)
 
 
 def class_name(classes: Mapping[int, str], label: int) -> str:
     return classes.get(label, f"label {label}")
+
+
+def as_detections(found: BoxOutputs, info: DetectorInfo | None) -> Detections:
+    """A model's boxes in the one convention. Without scores they get NaN, and without labels 0."""
+    boxes, classes = found.boxes.copy(), info.classes if info else {}
+    if info and info.box_z == "bottom":
+        boxes[:, 2] += boxes[:, 5] / 2
+    scores = np.full(len(boxes), np.nan) if found.scores is None else found.scores
+    if found.labels is None:
+        return Detections(boxes, scores, np.zeros(len(boxes), np.int64), ["box"] * len(boxes))
+    own_labels = found.labels.tolist()
+    label_by_own = {own: label for label, own in enumerate(sorted(classes))}
+    labels = np.array([label_by_own.get(own, own) for own in own_labels], np.int64)
+    return Detections(boxes, scores, labels, [class_name(classes, own) for own in own_labels])
 
 
 def with_min_score(outputs: Mapping[str, Any], min_score: float | None) -> dict[str, Any]:
@@ -62,6 +82,18 @@ def with_min_score(outputs: Mapping[str, Any], min_score: float | None) -> dict[
         name: array.compress(is_kept, axis=-2 if array.size > len(is_kept) else -1)
         for name, array in outputs.items()
     }
+
+
+def the_rows(tensors: Mapping[str, Any], columns: int, word: str, what: str) -> tuple[str, Array]:
+    """The name and the rows of the one tensor that `float_rows` finds. `what` is for the error."""
+    chosen = float_rows(tensors, columns, word)
+    if len(chosen) != 1:
+        found = " and ".join(map(repr, chosen)) or "none"
+        raise Error(
+            f"this format needs one {what}, as floats [N, {columns} or more]. Of several, it takes "
+            f"the one with {word!r} in its name. Here it found {found}"
+        )
+    return next(iter(chosen.items()))
 
 
 def float_rows(tensors: Mapping[str, Any], columns: int, word: str) -> dict[str, Array]:
@@ -89,5 +121,5 @@ def _with_word(arrays: Mapping[str, Array], word: str) -> dict[str, Array]:
     return {name: array for name, array in arrays.items() if word in name.lower()}
 
 
-def _only(arrays: Mapping[str, Array]) -> Array | None:
-    return next(iter(arrays.values())) if len(arrays) == 1 else None
+def _only(arrays: Mapping[str, Array]) -> tuple[str, Array] | None:
+    return next(iter(arrays.items())) if len(arrays) == 1 else None

@@ -106,7 +106,7 @@ def test_run_from_sweeps():
         ("run pool.onnx inputs.npz -o nowhere/out.npz", "cannot write"),
         ("convert pool.onnx .", "not a regular file"),
         ("run sweep.onnx pickled.npy", "cannot read pickled.npy"),
-        ("run sweep.onnx pool.onnx", "not an .npy or .npz file, a .bin or .pcd sweep, a folder"),
+        ("run sweep.onnx pool.onnx", "not an .npy or .npz file, a sweep such as .bin or .pcd"),
         ("run sweep.onnx empty", "no input_*.pb"),
         ("run sweep.onnx odd.bin", "do not divide into rows of 4"),
         ("run sweep.onnx five.pcd.bin", "To drop the last ones, pass --columns 5"),

@@ -92,7 +92,7 @@ def test_a_folder_of_sweeps(capsys):
     Path("sweeps/notes.txt").touch()
     assert run("sweeps -o out") == 0
     printed = capsys.readouterr()
-    assert "2.bin: scaled: float32 [2, 4]" in printed.out and "3/3" in printed.err
+    assert "2.bin: scaled: float32 [2, 4]" in printed.out and not printed.err
     assert np.load("out/3.npz")["scaled"].tolist() == (POINTS[:3] * 2).tolist()
     assert run("points=sweeps --expect out") == 0
 
@@ -147,9 +147,11 @@ def test_a_picture_shows_boxes_where_they_are():
     pixels = np.asarray(Image.open("out.png"))
 
     def at(x, y):  # the view is 110 m wide, around the middle of the points
-        return pixels[round(512 - y * 1024 / 110), round(512 + (x - 50) * 1024 / 110)]
+        row, column = round(512 - y * 1024 / 110), round(512 + (x - 50) * 1024 / 110)
+        return pixels[row - 1 : row + 2, column - 1 : column + 2].max(axis=(0, 1))
 
-    assert at(87, 25).argmax() == 0 and at(25, -37).argmax() == 1
+    assert at(87, 25).argmax() == 0 and at(25, -13).argmax() == 1  # the lines to their fronts
+    assert at(63, 27).any() and not at(63, 25).any()  # an outline, and nothing inside it
     assert at(87, 25).any() and not at(75, 37).any() and not at(37, -25).any()
 
 
@@ -158,7 +160,7 @@ def test_a_picture_widens_for_a_box_beyond_the_points():
     save_detector([[-50, 0, 0, 4, 4, 1, 0, 0, 0]])
     assert run("points=one.bin boxes.npz --picture out.png") == 0
     pixels = np.asarray(Image.open("out.png"))
-    assert pixels[512, round(512 - 75 * 1024 / 165)].any()  # 165 m wide, around x = 25
+    assert pixels[511:514, round(512 - 74 * 1024 / 165)].any()  # 165 m wide, around x = 25
 
 
 def test_pictures_of_a_folder_and_of_nothing():

@@ -166,7 +166,7 @@ def test_names_are_drawn_and_printed_as_text(capsys, monkeypatch):
     assert run("one.bin -o out.json --picture out.png") == 0
     assert "found a\\x1b[2J\\nb 2, 雪 1\n" in capsys.readouterr().out
     assert load("out.json")[2]["class"] == "雪"
-    assert {"a\\x1b[2J\\nb: 2", "\\u96ea: 1", "\\u96ea"} <= set(drawn)
+    assert {"a\\x1b[2J\\nb: 2", "\\u96ea: 1", "\\u96ea 1.00"} <= set(drawn)
     assert Image.open("out.png").size == (1024, 1024)
 
 

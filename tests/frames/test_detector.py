@@ -1,14 +1,16 @@
 """`onnx_bev.Detector`."""
 
 import logging
+import pickle
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from onnx_bev import Detector, InputError, ModelError, read_frames
 from onnx_bev._detector_info import KEY, Column, DetectorInfo
-from tests.frames.support import GRID, stored
+from tests.frames.support import GRID, KITTI, echo_detector, stored
 from tests.support import ROOT, parse, python
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -85,7 +87,8 @@ def test_a_refusal_names_pythons_arguments():
         (POINTS, {"fields": ["x"]}, "'fields' is"),
         (POINTS, {"fields": ""}, "is not a field"),
         ("a.bin", {}, "read it with read_frames"),
-        (None, {}, "not rows of numbers"),
+        (None, {}, "no lidar sweep"),
+        (5, {}, "not rows of numbers"),
         ([[1], [1, 2]], {}, "not an array"),
         (np.stack([POINTS, POINTS]), {}, "not rows of numbers"),
         (np.ones((4, 99)), {}, "transpose"),
@@ -107,6 +110,23 @@ def test_what_is_a_warning_and_what_only_a_note(caplog):
     with caplog.at_level(logging.INFO, "onnx_bev"):
         assert len(detector(np.vstack([POINTS, [np.nan] * 4]))) == 3
     assert "left out 1 of 4 points" in caplog.text
+
+
+def test_a_pickled_detector_needs_no_file(tmp_path):
+    onnx.save(
+        echo_detector(None, KITTI),
+        tmp_path / "m.onnx",
+        save_as_external_data=True,
+        size_threshold=0,
+    )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    detector = Detector(tmp_path / "m.onnx", options)
+    for file in tmp_path.iterdir():
+        file.unlink()
+    copy = pickle.loads(pickle.dumps(detector))
+    assert np.array_equal(copy(POINTS).boxes[:, :3], POINTS[:, :3])
+    assert copy._session.get_session_options().intra_op_num_threads == 1
 
 
 def test_a_model_that_cannot_give_detections():

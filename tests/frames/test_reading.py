@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from onnx_bev import InputError, read_frames
+from onnx_bev import Detector, InputError, read_frames
+from tests.frames.support import echo_detector, lidar_at, posts_at
 
 POINTS = np.arange(20, dtype="f4").reshape(4, 5)
 TURNED = [[0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
@@ -77,6 +78,51 @@ def test_a_folder_gives_each_frame_once():
     assert names() == ["a.bin", "b.bin"]
     save("c.json", {"lidar": LIDAR})
     assert names() == ["b.bin", "c.json"]
+
+
+def test_a_jsons_boxes_are_its_frames_labels():
+    boxes = [{"label": label, "box": [label] * 7} for label in (1, -1, 2)]
+    save("f.json", {"lidar": LIDAR, "classes": ["car", "bus"], "boxes": boxes})
+    (frame,) = read_frames("f.json")
+    assert (frame.labelled.names, frame.labelled.boxes[:, 0].tolist()) == (
+        ["bus", "label 2"],
+        [1, 2],
+    )
+
+
+@pytest.mark.parametrize(
+    ("step", "age", "sweeps", "rows"),
+    [(0.1, 0, None, 24), (0.5, 0, None, 12), (0.5, 0, 2, 24), (0.1, 0.05, None, 12)],
+    ids=["sweeps", "key frames", "key frames, as asked", "joined already"],
+)
+def test_frames_with_poses_are_joined_if_they_are_single_sweeps_in_a_row(step, age, sweeps, rows):
+    Path("drive").mkdir()
+    for number, time in enumerate([0, step]):
+        np.save(
+            f"drive/{number}.npy", np.column_stack([posts_at(time), np.ones(12), np.full(12, age)])
+        )
+        lidar = {"file": f"{number}.npy", "lidar2ego": np.eye(4).tolist()}
+        save(
+            f"drive/{number}.json",
+            {"lidar": lidar, "time": time, "ego2global": lidar_at(time).tolist()},
+        )
+    _, frame = read_frames("drive", sweeps=sweeps)
+    points = Detector(echo_detector(sweeps=10)).points(frame)
+    np.testing.assert_allclose(points[:, :3], np.tile(posts_at(step), (rows // 12, 1)), atol=1e-4)
+
+
+def test_choices_that_a_path_cannot_follow_are_refused():
+    for choice, cause in (
+        ({"topic": "/top"}, "no topics"),
+        ({"split": "a"}, "no split"),
+        ({"sweeps": 0}, "'sweeps' is 0"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            read_frames(".", **choice)
+    (frame,) = read_frames(".", sweeps=3)
+    frame.points[4::5] = 0
+    with pytest.raises(InputError, match=r"read it with sweeps=1$"):
+        Detector(echo_detector())(frame)
 
 
 def test_npy_files_are_frames_in_a_folder_without_others():

@@ -10,7 +10,7 @@ from onnx_bev import InputError
 from onnx_bev._detector_info import PointFormat
 from onnx_bev.frames._points.formulas import parse_fields
 from onnx_bev.frames._points.preparing import PointInput, prepare_points
-from onnx_bev.frames._readers.paths import read_frame
+from onnx_bev.frames._readers.files import read_frame
 from tests.support import python
 
 POINTS = np.float32([[1, 2, 3, 0.5], [4, 5, -6, 0.25]])

@@ -53,7 +53,7 @@ def by_place(
         remedy = "To drop the last ones, pass" if found > wanted else "To add zeros, pass"
         raise NeedsWidth(mismatch, remedy, found)
 
-    if point_format and found > _RING_PLACE and _age_place(point_format) == _RING_PLACE:
+    if point_format and found > _RING_PLACE and point_format.age_place == _RING_PLACE:
         fifth = list(fields.values())[_RING_PLACE]
         if layouts.is_ring(fifth):
             formulas[_RING_PLACE] = ZERO
@@ -93,7 +93,7 @@ def by_name(fields: Mapping[str, Array], point_format: PointFormat) -> list[Form
             "Say which field or number the detector gets instead, as in",
             {"fields": as_text(formulas)},
         )
-    if (place := _age_place(point_format)) is not None:
+    if (place := point_format.age_place) is not None:
         _refuse_dropping_ages(fields, formulas, place)
     return formulas
 
@@ -117,9 +117,12 @@ def _require_position(fields: Collection[str], wanted: int) -> None:
         )
 
 
-def _age_place(point_format: PointFormat) -> int | None:
-    age = point_format.age_column
-    return None if age is None else point_format.columns.index(age)
+def position_names(fields: Collection[str]) -> list[str]:
+    """The sweep's own spelling of x, y and z."""
+    names = [name for axis in "xyz" if (name := _find(axis, fields))]
+    if len(names) < 3:
+        raise InputError(f"its fields are {_listed(fields)}, but x, y and z are needed")
+    return names
 
 
 def _can_be_zero(point_format: PointFormat, start: int) -> bool:

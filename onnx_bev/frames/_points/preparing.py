@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import show
 from onnx_bev.frames._advice import NeedsArguments, NeedsWidth
 from onnx_bev.frames._frame import Frame
-from onnx_bev.frames._points import checks, layouts, rows
+from onnx_bev.frames._points import checks, joining, layouts, rows
 from onnx_bev.frames._points import fields as choosing
 from onnx_bev.frames._points.formulas import Formula, as_text, evaluate
 
 _MOST_COLUMNS = 32
+_LEAST_LASERS = 16
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def prepare_points(
 ) -> Prepared:
     """Cut a frame's points into rows, choose the model's columns, and check them.
 
+    A frame of KITTI's is cropped, and earlier sweeps are joined, as a detector's config says.
+
     Args:
         frame: It is not changed.
         target: What the model takes.
@@ -69,7 +73,9 @@ def prepare_points(
         refusal = error
         if isinstance(error, NeedsWidth):
             refusal = _with_next_refusal(error, frame, target, fields)
-        arguments = {"columns": columns, **refusal.arguments} if columns else refusal.arguments
+        arguments = refusal.arguments
+        if columns and "sweeps" not in arguments:
+            arguments = {"columns": columns, **arguments}
         raise NeedsArguments(source + refusal.problem, refusal.remedy, arguments) from None
     except InputError as error:
         raise InputError(f"{source}{error}") from None
@@ -95,19 +101,28 @@ def _prepare(
     frame: Frame, target: PointInput, columns: int | None, given: Sequence[Formula] | None
 ) -> Prepared:
     notes: list[str] = []
-    if frame.points.dtype.names:
-        fields, formulas = _from_named(frame.points, target, given)
-    else:
-        fields, formulas = _from_unnamed(frame, target, columns, given, notes)
-    if frame.points.dtype.names or formulas != [Formula(name) for name in fields]:
+    stored = _read_fields(frame, target, columns, given, notes)
+    formulas = _choose_formulas(stored, target, given)
+    if stored.are_named or formulas != [Formula(name) for name in stored.fields]:
         notes.append(f"took the fields {as_text(formulas).replace(',', ', ')}")
-    points = evaluate(formulas, fields)
+    points = evaluate(formulas, stored.fields)
 
     point_format = target.point_format
     if point_format is None:  # it may give a row for each point, so none is left out
+        if (frame.sweeps_to_join or 1) > 1:
+            raise InputError("only a detector from `onnx-bev export` takes joined sweeps")
         if not np.isfinite(points[:, :3]).all():
             notes.append("kept the points with no finite position")
         return Prepared(points, notes, [])
+
+    def fields_of(sweep: Frame) -> dict[str, Array]:
+        return _read_fields(sweep, target, columns, given, notes=[]).fields
+
+    if frame.kitti_view and point_format.crops_to_camera:
+        positions = [stored.fields[axis] for axis in choosing.position_names(stored.fields)]
+        points = points[frame.kitti_view.sees(np.column_stack(positions))]
+        notes.append("cropped it to the camera's view")
+    points = joining.with_earlier_sweeps(points, frame, point_format, formulas, fields_of, notes)
 
     warnings: list[str] = []
     points = checks.without_non_finite(points, point_format, notes, warnings)
@@ -120,49 +135,62 @@ def _prepare(
     return Prepared(points, notes, warnings)
 
 
-def _from_named(
-    stored: Array, target: PointInput, given: Sequence[Formula] | None
-) -> tuple[dict[str, Array], list[Formula]]:
-    """The fields of a structured array, and a formula for each of the model's columns."""
-    names = [name for name in stored.dtype.names or () if stored.dtype[name].kind in "iuf"]
-    fields = {name: stored[name].ravel() for name in names}
-    if given is not None:
-        return fields, choosing.as_given(fields, target.width, given)
-    if target.point_format:
-        return fields, choosing.by_name(fields, target.point_format)
-    return fields, choosing.by_usual_order(fields, target.width)
+class _Stored(NamedTuple):
+    """A sweep's values. If they have no names, `name_by_place` has given them some."""
+
+    fields: dict[str, Array]
+    are_named: bool
+    width_is_meant: bool = True
 
 
-def _from_unnamed(
+def _read_fields(
     frame: Frame,
     target: PointInput,
     columns: int | None,
     given: Sequence[Formula] | None,
     notes: list[str],
-) -> tuple[dict[str, Array], list[Formula]]:
-    """The columns of a plain array as fields, and a formula for each of the model's columns."""
-    point_format = target.point_format
-    table = _rows(frame, target, columns)
+) -> _Stored:
+    points, point_format = frame.points, target.point_format
+    if points is None:
+        raise InputError("it has no lidar sweep")
+    if points.dtype.names:
+        names = [name for name in points.dtype.names if points.dtype[name].kind in "iuf"]
+        return _Stored({name: points[name].ravel() for name in names}, are_named=True)
+
+    table = _rows(points, frame.path, target, columns)
     if frame.path and frame.path.suffix.lower() == ".bin" and table.dtype == np.float64:
         notes.append("read it as float64, since its numbers make no sense as float32")
-
     width_is_meant = columns == table.shape[1]
     if point_format and layouts.has_waymo_flag(table, point_format):
         table, width_is_meant = _without_waymo_flag(table, point_format, given, notes), True
-    fields = choosing.name_by_place(table)
+    return _Stored(choosing.name_by_place(table), False, width_is_meant)
+
+
+def _choose_formulas(
+    stored: _Stored, target: PointInput, given: Sequence[Formula] | None
+) -> list[Formula]:
+    """A formula for each of the model's columns."""
+    fields, point_format = stored.fields, target.point_format
     if given is not None:
-        return fields, choosing.as_given(fields, target.width, given)
-    return fields, choosing.by_place(fields, target.width, point_format, width_is_meant)
+        return choosing.as_given(fields, target.width, given)
+    if not stored.are_named:
+        return choosing.by_place(fields, target.width, point_format, stored.width_is_meant)
+    if point_format:
+        return choosing.by_name(fields, point_format)
+    return choosing.by_usual_order(fields, target.width)
 
 
-def _rows(frame: Frame, target: PointInput, columns: int | None) -> Array:
-    stored = frame.points
+def _rows(stored: Array, path: Path | None, target: PointInput, columns: int | None) -> Array:
+    # [H, W, C] is an organised sweep, with a row for each laser. In Python, a few rows are more
+    # likely a batch of frames.
+    if stored.ndim == 3 and (path or len(stored) >= _LEAST_LASERS):
+        stored = stored.reshape(len(stored) * stored.shape[1], stored.shape[2])
     if stored.dtype.kind not in "iuf" or stored.ndim == 0 or set(stored.shape[:-2]) - {1}:
         raise InputError(f"the points are {stored.dtype} {show(stored.shape)}, not rows of numbers")
     if stored.ndim == 1 and columns:
         return rows.cut_as_told(stored, columns)
     if stored.ndim == 1:
-        return rows.cut_as_likely(stored, target.width, frame.path, target.point_format)
+        return rows.cut_as_likely(stored, target.width, path, target.point_format)
     table: Array = stored.reshape(stored.shape[-2:])
     if table.shape[1] == 0:
         raise InputError(f"the points have shape {show(stored.shape)}, with no columns")

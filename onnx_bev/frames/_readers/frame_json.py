@@ -3,30 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from onnx_bev._array_files import reading
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
+from onnx_bev.frames._detections import Detections, true_boxes
 from onnx_bev.frames._frame import Camera, Frame
+from onnx_bev.frames._readers.images import read_image
 from onnx_bev.frames._readers.sweeps import read_sweep
 
 
 def read_frame_json(path: Path) -> Frame:
     with _opened(path) as saved:
+        lidar = saved["lidar"]
         return Frame(
-            _points(saved["lidar"], path.parent),
+            _points(lidar, path.parent),
             [_camera(entry, n, path.parent) for n, entry in enumerate(saved.get("cameras", []))],
             time=float(_numbers(saved, "time")) if "time" in saved else None,
             pose=_pose(saved),
             path=path,
+            scene=str(saved["scene"]) if "scene" in saved else None,
+            lidar2ego=_numbers(lidar, "lidar2ego", 4, 4) if "lidar2ego" in lidar else None,
+            labelled=functools.partial(_labelled, path) if "boxes" in saved else None,
         )
+
+
+def _labelled(path: Path) -> Detections:
+    """Without the boxes of a negative label, which means "ignore"."""
+    boxes, labels = read_labelled_boxes(path)
+    with _opened(path) as saved:
+        classes = dict(enumerate(saved.get("classes", [])))
+    names = [str(classes.get(label, f"label {label:g}")) for label in labels[labels >= 0]]
+    return true_boxes(boxes[labels >= 0], names)
 
 
 def read_labelled_boxes(path: Path) -> tuple[Array, Array]:
@@ -91,13 +106,13 @@ def _points(lidar: Mapping[str, Any], folder: Path) -> Array:
 
 
 def _camera(entry: Mapping[str, Any], number: int, folder: Path) -> Camera:
-    with Image.open(folder / entry["image"]) as image:
-        return Camera(
-            str(entry.get("name", f"camera{number}")),
-            image.convert("RGB"),
-            _numbers(entry, "cam2img", 3, 3),
-            np.linalg.inv(_numbers(entry, "lidar2cam", 4, 4)),
-        )
+    return Camera(
+        str(entry.get("name", f"camera{number}")),
+        read_image(folder / entry["image"]),
+        _numbers(entry, "cam2img", 3, 3),
+        np.linalg.inv(_numbers(entry, "lidar2cam", 4, 4)),
+        _numbers(entry, "cam2ego", 4, 4) if "cam2ego" in entry else None,
+    )
 
 
 def _pose(saved: Mapping[str, Any]) -> Array | None:

@@ -3,78 +3,149 @@
 from __future__ import annotations
 
 import os
-import stat
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx_bev._array_files import reading
 from onnx_bev._errors import InputError
-from onnx_bev._files import real_path
+from onnx_bev.frames._extras import require
 from onnx_bev.frames._frame import Frame
-from onnx_bev.frames._readers.frame_json import is_frame_json, named_files, read_frame_json
-from onnx_bev.frames._readers.sweeps import read_sweep
+from onnx_bev.frames._readers.ahead import one_ahead
+from onnx_bev.frames._readers.files import FrameFiles, frames_in, visible_files, with_suffix
+from onnx_bev.frames._readers.kitti import KittiFolder, is_kitti_folder
+from onnx_bev.frames._readers.nuscenes import NuScenesFolder, table_folders
+from onnx_bev.frames._readers.source import Source
+from onnx_bev.frames._readers.splits import read_split
+
+_RECORDINGS = (".bag", ".mcap", ".db3")
+_MOST_SWEEPS = 100
 
 
-def read_frames(path: str | os.PathLike[str]) -> Iterator[Frame]:
-    """Read a sweep, a frame's JSON file, or each of those in a folder.
+class Choices(NamedTuple):
+    """`read_frames` describes the first three."""
+
+    topic: str | None = None
+    sweeps: int | None = None
+    split: str | os.PathLike[str] | None = None
+    with_cameras: bool = True
+    """Without them, a recording's images are not even read from the disk."""
+
+
+def read_frames(
+    path: str | os.PathLike[str],
+    *,
+    topic: str | None = None,
+    sweeps: int | None = None,
+    split: str | os.PathLike[str] | None = None,
+    skip_bad: bool = False,
+) -> Iterator[Frame]:
+    """Read the frames of a file, a folder, a recording or a data set; see docs/recordings.md.
+
+    A recording that was cut short gives the frames that it has, with a warning.
 
     Args:
-        path: A `.bin`, `.pcd`, `.npy` or `.json` file, or a folder; see docs/cli.md.
+        path: A sweep, a frame's JSON file or a folder of those; a ROS bag or an `.mcap` file; or
+            a folder of KITTI's or nuScenes'.
+        topic: Which lidar to take, if a recording has several.
+        sweeps: How many sweeps a detector joins for each frame, with the frame's own. By default,
+            as many as its config says.
+        split: A text file that lists the frames of KITTI, or the scenes of nuScenes, to take.
+        skip_bad: Warn of a frame that cannot be read, and go on with the next.
 
     Returns:
-        An iterator of `Frame`, in the order of the files' names. It reads one frame at a time.
+        An iterator of `Frame`, in the order of their names. It reads one frame ahead.
 
     Raises:
-        InputError: There is no such path, or the folder has no frames. A file that cannot be read
-            raises it in its turn, and the iterator can then go on.
+        InputError: The path has no frames. A frame that cannot be read raises it in its turn, and
+            the iterator can then go on.
     """
-    return map(read_frame, frame_files(Path(path)))
+    source = open_source(Path(path), Choices(topic, sweeps, split))
+    # Unlike a generator, `map` goes on after an error.
+    return map(_unless_error, _outcomes(source, skip_bad))
 
 
-def read_frame(path: Path) -> Frame:
-    return read_frame_json(path) if _is_json(path) else Frame(read_sweep(path), path=path)
+def _outcomes(source: Source, skip_bad: bool) -> Iterator[Frame | Exception]:
+    def warn_of_source() -> None:
+        for text in source.new_warnings():
+            warnings.warn(text, stacklevel=3)
+
+    warn_of_source()
+    for _, outcome in one_ahead(source.entries(), source.read):
+        if skip_bad and not isinstance(outcome, Frame):
+            warnings.warn(f"left out a frame: {outcome}", stacklevel=2)
+        else:
+            yield outcome
+    warn_of_source()
 
 
-def frame_files(path: Path) -> list[Path]:
-    """The file of each frame: `path` itself, or those in it if it is a folder."""
+def _unless_error(outcome: Frame | Exception) -> Frame:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def open_source(path: Path, choices: Choices) -> Source:
     path = Path(os.path.expanduser(path))
     with reading(path):
-        is_folder = stat.S_ISDIR(path.stat().st_mode)
-    files = frames_in(path) if is_folder else [path]
+        path.stat()
+    topic, sweeps, split, with_cameras = choices
+    if sweeps is not None and sweeps not in range(1, _MOST_SWEEPS + 1):
+        raise InputError(
+            f"'sweeps' is {sweeps!r}, expected a whole number from 1 to {_MOST_SWEEPS}"
+        )
+    parts = _recording_parts(path)
+    if topic is not None and not parts:
+        raise InputError(f"{path} is not a recording, so it has no topics")
+    if split is not None and not is_data_set(path):
+        raise InputError(f"{path} is not a folder of KITTI's or nuScenes', so it has no split")
+    chosen = None if split is None else read_split(Path(os.path.expanduser(split)))
+
+    if is_kitti_folder(path):
+        return KittiFolder(path, chosen, sweeps)
+    if table_folders(path):
+        return NuScenesFolder(path, chosen, sweeps)
+    if parts:
+        require("rosbags", f"reading {path}")
+        from onnx_bev.frames._readers.ros.recording import Recording
+
+        return Recording(path, parts, topic, sweeps, with_cameras)
+    files = frames_in(path) if os.path.isdir(path) else [path]
     if not files:
-        raise InputError(f"{path} holds no .bin, .pcd or .npy sweep, and no frame's JSON")
-    return files
+        raise no_frames(path)
+    return FrameFiles(path, files, sweeps)
 
 
-def frames_in(folder: Path) -> list[Path]:
-    """A folder's frames by name, without the hidden companions that macOS leaves.
-
-    A sweep that a frame's JSON names is a part of that frame. Beside other frames, an `.npy` file
-    is taken for something else, such as their labels.
-    """
-    with reading(folder):
-        files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
-    described = [
-        file for file in files if _is_json(file) and file.is_file() and is_frame_json(file)
-    ]
-    parts = {real_path(part) for file in described for part in named_files(file)}
-    sweeps = [file for file in files if _is_sweep(file) and real_path(file) not in parts]
-    return sorted(described + sweeps) or [file for file in files if file.suffix.lower() == ".npy"]
+def no_frames(folder: Path, also_lacking: str = "") -> InputError:
+    inner = [item for item in visible_files(folder) if is_data_set(item) or _is_ros2_bag(item)]
+    hint = f". Did you mean {inner[-1]}?" if inner else ""
+    return InputError(
+        f"{folder} holds {also_lacking}no .bin, .pcd or other sweep, no frame's JSON, "
+        f"no recording and no data set{hint}"
+    )
 
 
-def with_named_files(path: Path) -> list[Path]:
-    """A file, and if it is a frame's JSON, the sweep and the images that it names."""
-    return [path, *named_files(path)] if _is_json(path) else [path]
+def is_data_set(path: Path) -> bool:
+    return is_kitti_folder(path) or bool(table_folders(path))
 
 
-def is_frame_file(path: Path) -> bool:
-    """Whether an input of this name can only be a frame. An `.npy` file may hold any array."""
-    return _is_sweep(path) or _is_json(path)
+def is_recorded(path: Path) -> bool:
+    """Whether a path is a recording or a data set, which can have any number of frames."""
+    return is_data_set(path) or bool(_recording_parts(path))
 
 
-def _is_sweep(path: Path) -> bool:
-    return path.suffix.lower() in (".bin", ".pcd")
+def _is_ros2_bag(path: Path) -> bool:
+    return os.path.isfile(path / "metadata.yaml")
 
 
-def _is_json(path: Path) -> bool:
-    return path.suffix.lower() == ".json"
+def _recording_parts(path: Path) -> list[Path]:
+    """The files of a recording. Empty if the path is something else."""
+    if not os.path.isdir(path):
+        return with_suffix([path], _RECORDINGS)
+    files = visible_files(path)
+    if _is_ros2_bag(path):
+        return with_suffix(files, (*_RECORDINGS, ".zstd"))
+    parts = with_suffix(files, _RECORDINGS)
+    # Sweeps beside a recording have been taken out of it.
+    return [] if parts and frames_in(path) else parts

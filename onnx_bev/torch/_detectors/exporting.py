@@ -10,7 +10,7 @@ from pathlib import Path
 from onnx_bev._errors import InputError
 from onnx_bev._files import refuse_replacing
 from onnx_bev.frames._examples import FrameSources, frames_of
-from onnx_bev.frames._readers.paths import with_named_files
+from onnx_bev.frames._readers.files import with_named_files
 from onnx_bev.torch._detectors.loading import load_detector
 from onnx_bev.torch._detectors.proving import Report, write_proved
 

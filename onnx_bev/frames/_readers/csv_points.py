@@ -1,0 +1,80 @@
+"""A sweep as a table of text, with or without a line that names its columns."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnx_bev._opdef import Array
+from onnx_bev.frames._extras import require
+from onnx_bev.frames._readers.clouds import named_points
+
+_DELIMITERS = ("\t", ";", ",")
+"""Beside one of the first two, a comma is a decimal mark. With none of them, spaces part values."""
+_NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_CELL_BREAK = re.compile(r"""[\s,;"]+""")
+_UNIT = re.compile(r"[(\[].*[)\]]")
+_LEAST_COLUMNS = 3
+
+
+def read_csv(path: Path) -> Array:
+    """A structured array if the columns have names, and else rows."""
+    require("pyarrow", f"reading {path}")
+    lines = [line for line in path.read_text("utf-8-sig").splitlines() if _cells(line)]
+    # The names are on the last line above the numbers. Titles and counts may come before it.
+    start = next((place for place, line in enumerate(lines) if _is_row(line)), len(lines))
+    above = [line for line in lines[:start] if len(_cells(line)) >= _LEAST_COLUMNS]
+    header, rows = above[-1:], lines[start:]
+    if not header and not rows:
+        raise ValueError("it has no line of three or more values")
+
+    table = _parse([*header, *rows], has_names=bool(header))
+    names = [_UNIT.sub("", name) for name in table.column_names]
+    columns = [_numbers(*pair) for pair in zip(names, table.columns, strict=True)]
+    if header:
+        return named_points(zip(names, columns, strict=True))
+    return np.column_stack([column for column in columns if column.dtype != object])
+
+
+def _cells(line: str) -> list[str]:
+    return [cell for cell in _CELL_BREAK.split(line) if cell]
+
+
+def _is_row(line: str) -> bool:
+    cells = _cells(line)
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return numbers >= 2 and 2 * numbers > len(cells) and not line.startswith("#")
+
+
+def _parse(lines: Sequence[str], has_names: bool) -> Any:
+    from pyarrow import csv
+
+    delimiter = next((mark for mark in _DELIMITERS if mark in lines[-1]), " ")
+    if delimiter == " ":
+        lines = [" ".join(line.lstrip("#/").split()) for line in lines]
+    has_decimal_commas = delimiter != "," and any("," in line for line in lines[has_names:])
+    return csv.read_csv(
+        io.BytesIO("\n".join([*lines, ""]).encode()),
+        csv.ReadOptions(autogenerate_column_names=not has_names),
+        csv.ParseOptions(delimiter=delimiter),
+        csv.ConvertOptions(decimal_point="," if has_decimal_commas else "."),
+    )
+
+
+def _numbers(name: str, column: Any) -> Array:
+    """An empty cell is NaN. A column of text stays text, unless most of its cells are numbers."""
+    values: Array = column.to_numpy()
+    if values.dtype != object:
+        return values
+    if not len(values):
+        return np.empty(0)
+    wrong = [cell for cell in values if not _NUMBER.fullmatch(str(cell).strip())]
+    if 2 * len(wrong) <= len(values):
+        cause = f"holds {wrong[0]!r:.40}" if wrong else "mixes decimal points and commas"
+        raise ValueError(f"its column {name!r} is not all numbers: it {cause}")
+    return values

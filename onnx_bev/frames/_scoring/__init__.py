@@ -1,0 +1,1 @@
+"""KITTI's average precision, as the evaluators of OpenPCDet and MMDetection3D compute it."""
