@@ -18,6 +18,7 @@ from onnx_bev.torch._export.guards.capturing import while_capturing
 from onnx_bev.torch._export.guards.nodes import add_checks
 from onnx_bev.torch._export.guards.recording import Guard, Guards
 from onnx_bev.torch._export.guards.tracing import while_tracing
+from onnx_bev.torch._export.mixed_types import Promoting
 from onnx_bev.torch._export.modes import with_tensors
 from onnx_bev.torch._export.source_lines import call_model
 from onnx_bev.torch._export.views import Views
@@ -103,6 +104,7 @@ def with_tracing_exporter(job: Job, path: Path) -> list[Guard]:
 
     def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         with (
+            Promoting(),
             rewrites.Rewriting(rewrites.FOR_THE_TRACING_EXPORTER),
             Views() as views,
             while_tracing(inputs, recorded),

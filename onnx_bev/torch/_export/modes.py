@@ -5,8 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+Rewrites = Mapping[Any, Callable[..., Any]]
+"""For each of PyTorch's functions, one that means the same."""
+
+
+def spellings(names: str) -> list[Callable[..., Any]]:
+    """For "abs sum": `torch.abs`, `Tensor.abs`, `torch.sum` and `Tensor.sum`, where they exist."""
+    found = (getattr(owner, name, None) for name in names.split() for owner in (torch, Tensor))
+    return [function for function in found if function is not None]
 
 
 def tensors_in(item: Any) -> Iterator[Tensor]:

@@ -6,18 +6,17 @@ without editing those projects.
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from onnx_bev.torch._export.assignments import set_item
-from onnx_bev.torch._export.modes import Call, Mode, tensors_in
-
-_Rewrites = Mapping[Any, Callable[..., Any]]
+from onnx_bev.torch._export import assignments, lacking_types, sizes
+from onnx_bev.torch._export.indexing import get_item
+from onnx_bev.torch._export.mixed_types import as_type
+from onnx_bev.torch._export.modes import Call, Mode, Rewrites, spellings, tensors_in
 
 
 def _pooling(pool: Callable[..., Tensor], axes: int) -> Callable[..., Tensor]:
@@ -37,11 +36,6 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda tensor, *args, **kwargs: tensor.copy_(function(tensor, *args, **kwargs))
 
 
-def _multiply_in_place(tensor: Tensor, other: Any) -> Tensor:
-    """`mask *= other` stands for "and". ONNX cannot multiply bools."""
-    return tensor.copy_(tensor & other) if tensor.dtype == torch.bool else tensor.mul_(other)
-
-
 def _unique(input: Tensor, *args: Any, **kwargs: Any) -> Any:
     """onnxruntime has Unique for int64, and not for the narrower integers."""
     if input.is_floating_point() or input.dtype == torch.int64:
@@ -57,6 +51,11 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: fl
     along_dim = [-1 if axis == dim % input.dim() else 1 for axis in range(input.dim())]
     places = index.long().reshape(along_dim).expand_as(source)
     return input.scatter_add(dim, places, source if alpha == 1 else source * alpha)
+
+
+def _deep_copy(tensor: Tensor, memo: Any) -> Tensor:
+    """One exporter fails on a deep copy, and the other keeps the example's values for it."""
+    return tensor.detach().clone()
 
 
 def _bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -79,9 +78,21 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: 
 
 
 def _full(size: Any, fill_value: Any, **kwargs: Any) -> Tensor:
-    """Unless it is told the type, the exporter makes floats of integers."""
+    """The exporter makes floats of integers unless it is told the type, and fails on bools."""
     dtype = kwargs.pop("dtype", None) or torch.as_tensor(fill_value).dtype
-    return torch.full(size, fill_value, dtype=dtype, **kwargs)
+    if isinstance(fill_value, Tensor) or dtype == torch.bool:
+        return as_type(fill_value, dtype).expand(sizes.as_int64(size)).clone()
+    return torch.full(
+        sizes.as_int64(size), as_type(fill_value, dtype).item(), dtype=dtype, **kwargs
+    )
+
+
+def _full_like(input: Tensor, fill_value: Any, **kwargs: Any) -> Tensor:
+    return _new_full(input, input.shape, fill_value, dtype=kwargs.get("dtype"))
+
+
+def _new_full(input: Tensor, size: Any, fill_value: Any, **kwargs: Any) -> Tensor:
+    return _full(size, fill_value, dtype=kwargs.get("dtype") or input.dtype)
 
 
 def _inverse(input: Tensor) -> Tensor:
@@ -116,10 +127,13 @@ def _atan2(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _linspace(start: Any, end: Any, steps: Any, **kwargs: Any) -> Tensor:
-    """The exporter divides by `steps - 1`, which makes a single step NaN."""
-    if isinstance(steps, int) and steps == 1:
-        return torch.linspace(start, end, 2, **kwargs)[:1]
-    return torch.linspace(start, end, steps, **kwargs)
+    """The exporter ignores the type, and divides by `steps - 1`, which makes a single step NaN."""
+    dtype = kwargs.get("dtype") or torch.get_default_dtype()
+    if not list(tensors_in((start, end, steps))):
+        return torch.tensor(torch.linspace(start, end, steps, dtype=dtype).tolist(), dtype=dtype)
+    start, end, steps = (as_type(item, torch.float64) for item in (start, end, steps))
+    counted = torch.arange(steps.long()).double()
+    return (start + (end - start) * counted / (steps - 1).clamp(min=1)).to(dtype)
 
 
 def _stacked(data: Any, dtype: torch.dtype) -> Tensor:
@@ -148,27 +162,33 @@ def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
     return rewritten
 
 
-FOR_THE_DEFAULT_EXPORTER: _Rewrites = {
-    **dict.fromkeys([torch.index_add, Tensor.index_add], _index_add),
+FOR_THE_DEFAULT_EXPORTER: Rewrites = {
+    **dict.fromkeys(spellings("index_add"), _index_add),
     Tensor.index_add_: _in_place(_index_add),
-    **dict.fromkeys([torch.unique, Tensor.unique], _unique),
-    **dict.fromkeys([torch.inverse, torch.linalg.inv, Tensor.inverse], _inverse),
+    **dict.fromkeys(spellings("unique"), _unique),
+    **dict.fromkeys([*spellings("inverse"), torch.linalg.inv], _inverse),
+    **dict.fromkeys(spellings("__deepcopy__"), _deep_copy),
 }
-FOR_THE_TRACING_EXPORTER: _Rewrites = {
+FOR_THE_TRACING_EXPORTER: Rewrites = {
     **FOR_THE_DEFAULT_EXPORTER,
-    Tensor.__setitem__: set_item,
-    # The trace would lose sight of these two, and keep the example's values.
+    **lacking_types.REWRITES,
+    **sizes.REWRITES,
+    Tensor.__getitem__: get_item,
+    Tensor.__setitem__: assignments.set_item,
+    Tensor.copy_: assignments.copy,
+    Tensor.fill_: lambda tensor, value: assignments.copy(tensor, value),
+    **dict.fromkeys(spellings("index_put"), assignments.index_put),
+    Tensor.index_put_: assignments.index_put_,
+    **{item: assignments.with_fitting_source(item) for item in spellings("scatter scatter_")},
+    # The trace would lose sight of it, and keep the example's values.
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
-    Tensor.__deepcopy__: lambda tensor, memo: tensor.detach().clone(),
-    **dict.fromkeys([Tensor.__iand__, Tensor.bitwise_and_], _in_place(operator.and_)),
-    **dict.fromkeys([Tensor.__ior__, Tensor.bitwise_or_], _in_place(operator.or_)),
-    **dict.fromkeys([Tensor.__ixor__, Tensor.bitwise_xor_], _in_place(operator.xor)),
-    **dict.fromkeys([Tensor.__imul__, Tensor.mul_], _multiply_in_place),
-    **dict.fromkeys([torch.atan2, Tensor.atan2], _atan2),
-    **dict.fromkeys([torch.bincount, Tensor.bincount], _bincount),
-    **dict.fromkeys([torch.roll, Tensor.roll], _roll),
+    **dict.fromkeys(spellings("atan2"), _atan2),
+    **dict.fromkeys(spellings("bincount"), _bincount),
+    **dict.fromkeys(spellings("roll"), _roll),
     functional.multi_head_attention_forward: _attention,
     torch.full: _full,
+    torch.full_like: _full_like,
+    Tensor.new_full: _new_full,
     torch.linspace: _linspace,
     torch.tensor: _from_data(torch.tensor, 0),
     torch.as_tensor: _from_data(torch.as_tensor, 0),
@@ -184,7 +204,7 @@ FOR_THE_TRACING_EXPORTER: _Rewrites = {
 class Rewriting(Mode):
     """Inside it, those calls take forms that mean the same and export rightly."""
 
-    def __init__(self, rewrites: _Rewrites) -> None:
+    def __init__(self, rewrites: Rewrites) -> None:
         super().__init__()
         self._rewrites = rewrites
 
@@ -202,5 +222,5 @@ class SqueezingForCertain(Mode):
         axes = [*call.args[1:], *call.kwargs.values()]
         if call.name != "squeeze" or len(axes) != 1 or type(axes[0]) is not int:
             return call.run()
-        tensor, sizes = call.args[0], list(call.args[0].shape)
-        return tensor.reshape(sizes) if sizes and sizes.pop(axes[0]) == 1 else tensor
+        tensor, shape = call.args[0], list(call.args[0].shape)
+        return tensor.reshape(shape) if shape and shape.pop(axes[0]) == 1 else tensor

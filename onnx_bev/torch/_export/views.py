@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from onnx_bev.torch._export.assignments import element_numbers, scatter_into
 from onnx_bev.torch._export.modes import Call, Mode, share_memory
 
 _CHANGE_NO_VALUES = {"detach_", "requires_grad_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
@@ -65,11 +65,8 @@ class Views(Mode):
 
     def _write_back(self, view: _View, values: Tensor) -> None:
         """The same view of the elements' numbers says where in the root each value belongs."""
-        root = view.root
-        places = view.take(torch.arange(root.numel()).reshape(root.shape))
-        updated = root.flatten().scatter(0, places.flatten(), values.flatten())
-        root.copy_(updated.reshape(root.shape))
-        self._count_write(root)
+        scatter_into(view.root, view.take(element_numbers(view.root)), values)
+        self._count_write(view.root)
 
     def _note_views(self, call: Call, result: Any) -> None:
         parent = call.args[0] if call.args else None

@@ -64,7 +64,7 @@ def earlier_in_group(groups: Tensor) -> Tensor:
     _, ranks, sizes = torch.unique(groups.long(), return_inverse=True, return_counts=True)
     places = torch.arange(groups.shape[0], device=groups.device)
 
-    # A stable sort does not export. With its place beside each group, no two rows are equal.
+    # OpenVINO breaks the ties of a sort its own way. With its place, no two rows are equal.
     sorted_places = voxel_of_each(torch.stack([ranks, places], 1))
     group_starts = sizes.cumsum(0) - sizes
     return sorted_places - group_starts[ranks]
