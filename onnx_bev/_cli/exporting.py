@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
 from onnx_bev._cli.printing import say
+from onnx_bev._errors import Error
 from onnx_bev._files import refuse_replacing
 from onnx_bev._text import one_line
 from onnx_bev.frames import Frame
@@ -66,6 +68,7 @@ def export(
     inputs: Sequence[Frame],
     columns: int | None,
     fields: str | None,
+    weights: str | None,
     debug: bool,
 ) -> None:
     refuse_replacing([out], plugin)
@@ -73,7 +76,13 @@ def export(
         logging.getLogger("onnx_bev").setLevel(logging.DEBUG)
         logging.getLogger("onnx_bev").addHandler(_DebugLines())
     config, checkpoint = config.expanduser(), checkpoint.expanduser()
-    with tqdm(desc="loading", unit="step", leave=False, disable=None) as bar:
-        report = export_and_tell(_Printer(bar), config, checkpoint, out, inputs, columns, fields)
+    try:
+        with tqdm(desc="loading", unit="step", leave=False, disable=None) as bar:
+            files = config, checkpoint, out
+            report = export_and_tell(_Printer(bar), *files, inputs, columns, fields, weights)
+    except Error:
+        if debug:
+            say(traceback.format_exc(), sys.stderr)
+        raise
     _print_report(report)
     say(f"wrote {out}")

@@ -115,11 +115,16 @@ def _export_arguments(export: argparse.ArgumentParser) -> None:
     )
     _sweep_arguments(export)
     export.add_argument(
-        "--debug", action="store_true", help="say which of our patches do not fit a fork's code"
+        "--weights", metavar="NAME", help="which set to take, if the checkpoint holds several"
+    )
+    export.add_argument(
+        "--debug",
+        action="store_true",
+        help="show a failure's traceback, upstream's own output, and the patches that do not fit",
     )
     export.epilog = (
         "CONFIG is OpenPCDet's .yaml, or MMDetection3D's .py, which is run as Python. "
-        "CHECKPOINT is its .pth, which is only read. OUT ends in .onnx."
+        "CHECKPOINT is its .pth or .safetensors, which is only read. OUT ends in .onnx."
     )
 
 

@@ -12,17 +12,21 @@ from onnx_bev.torch._adapt.project import Project
 from onnx_bev.torch._detectors.lidar import LidarDetector
 
 
+def read_config(path):
+    put_on_the_path("tinydet", path)
+    return json.loads(path.read_bytes())
+
+
 class TinyDetector(LidarDetector):
     box_convention = (
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
     )
 
-    def __init__(self, path):
+    def __init__(self, config):
         super().__init__()
-        put_on_the_path("tinydet", path)
         from tinydet.model import Network
 
-        self._config = json.loads(path.read_bytes())
+        self._config = config
         self.network = Network(len(self._config["CLASSES"]))
         self.classes = dict(enumerate(self._config["CLASSES"]))
         columns = ["x", "y", "z", "intensity"]
@@ -46,8 +50,11 @@ PROJECT = Project(
     package="tinydet",
     extensions={"tinydet._cuda": {}},
     replacements={"tinydet.ops": {"nms": nms3d}},
+    install="pip install numpy",
     config_keys=("CLASSES", "CELL"),
+    read_config=read_config,
     build=TinyDetector,
+    weights_key="state_dict",
     patches=[
         # NMS of no boxes keeps none, which is the result of skipping it.
         Patch("tinydet.model:select", Branch("len(passing) > 0", taken=True)),

@@ -85,7 +85,7 @@ def give_weights(detector, points):
     for name, layer in detector.network.named_modules():
         if hasattr(layer, "running_var"):
             hooks.append(layer.register_forward_pre_hook(_normalise))
-        elif getattr(layer, "weight", torch.ones(1)).dim() > 1:
+        elif getattr(getattr(layer, "weight", None), "ndim", 0) > 1:
             torch.nn.init.kaiming_normal_(layer.weight)
             is_head = "head" in name and not re.search("shared|vote_", name)
             if is_head and getattr(layer, "bias", None) is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import re
 import sys
@@ -10,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from onnx_bev._errors import Error, InputError
-from onnx_bev.torch._adapt.absent import how_to_install
-from onnx_bev.torch._adapt.project import PROJECTS, Project
+from onnx_bev.torch._adapt.project import PROJECTS, Project, add_to_project
 
 _KEY = re.compile(r"(\w+)[\"']?\s*[:=(]")
 """A name that is given a value, in YAML, JSON or Python."""
@@ -35,8 +33,7 @@ def project_for(config: Path) -> Project:
 
     candidates = [project for project in PROJECTS if keys.intersection(project.config_keys)]
     if not candidates:
-        known = " or of ".join(project.name for project in PROJECTS if project.config_keys)
-        raise InputError(f"{config} is not a detector's config of {known}")
+        raise not_supported(config, "it has none of the keys that their configs have")
     return max(candidates, key=evidence)
 
 
@@ -57,18 +54,42 @@ def put_on_the_path(package: str, config: Path) -> Path | None:
     return found
 
 
-@contextlib.contextmanager
-def needing_packages(package: str) -> Iterator[None]:
-    """Say how to install a project. Packages may refuse each other with an AssertionError."""
-    try:
-        yield
-    except (ImportError, AssertionError) as error:
-        advice = how_to_install(package)
-        raise Error(
-            f"cannot import {package}: {str(error).removesuffix(advice).rstrip('. ')}. {advice}"
-        ) from error
+def add_users_module(project_package: str, module: str, config: Path) -> None:
+    """Let a module that a config names be imported as a part of the project.
+
+    Upstream's scripts find it from the folder that they are started in. That folder's other
+    packages are the user's too, such as one with their data set's class.
+    """
+    package = module.partition(".")[0]
+    add_to_project(project_package, package)
+    for folder in (*config.absolute().parents, Path.cwd()):
+        if (folder / package).is_dir() or (folder / f"{package}.py").is_file():
+            sys.path.append(str(folder))
+            for neighbour in _packages_in(folder):
+                add_to_project(project_package, neighbour)
+            return
+
+
+def _packages_in(folder: Path) -> Iterator[str]:
+    """Those that would be imported from there, and not from an installed package of that name."""
+    for item in folder.iterdir():
+        is_code = item.suffix == ".py" or item.is_dir()
+        if is_code and item.stem.isidentifier() and item.stem not in sys.modules:
+            spec = importlib.util.find_spec(item.stem)
+            places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+            if str(item) in places:
+                yield item.stem
 
 
 def refuse(what: str, why: str = "") -> InputError:
     """The error for something in a config that cannot be exported."""
     return InputError(f"the config has {what}, which is not supported{why and f': {why}'}")
+
+
+def not_supported(config: Path, evidence: str) -> InputError:
+    """The error for a config of some other project."""
+    known = " and ".join(dict.fromkeys(item.name for item in PROJECTS if item.config_keys))
+    return InputError(
+        f"{config} is not a detector's config of a project that onnx_bev supports. Those are "
+        f"{known}, with their forks, but {evidence}"
+    )

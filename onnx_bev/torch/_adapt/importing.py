@@ -7,17 +7,22 @@ fill that in. Neither step would run or export here. All code above that level s
 
 from __future__ import annotations
 
+import ast
 import importlib.abc
 import importlib.machinery
 import sys
-from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import NoReturn
+from collections.abc import Sequence
+from types import CodeType, ModuleType
 
-from onnx_bev.torch._adapt import absent
-from onnx_bev.torch._adapt.project import PROJECTS, Contents, project_of
+from onnx_bev.torch._adapt import absent, extensions
+from onnx_bev.torch._adapt.project import (
+    PROJECTS,
+    Contents,
+    Extension,
+    is_checkout_code,
+    project_of,
+)
 from onnx_bev.torch._adapt.spconv import replace_spconv
-from onnx_bev.torch._binding.unsupported import unsupported_function
 
 
 def _replace_in(module: ModuleType, replacements: Contents) -> None:
@@ -37,32 +42,34 @@ def _replace_in(module: ModuleType, replacements: Contents) -> None:
             namespace[name] = function
 
 
-class _PlaceholderLoader(importlib.abc.Loader):
-    """Makes a module with these contents, in which any other function raises by name."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._contents = contents
-
-    def exec_module(self, module: ModuleType) -> None:
-        def lacking(name: str) -> Callable[..., NoReturn]:
-            if name.startswith("__"):
-                raise AttributeError(name)
-            return unsupported_function(f"{module.__name__}.{name}")
-
-        vars(module).update(self._contents, __getattr__=lacking)
-
-
-def _placeholder(name: str, contents: Contents) -> importlib.machinery.ModuleSpec:
-    return importlib.machinery.ModuleSpec(name, _PlaceholderLoader(contents))
+def _checks_a_version(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Assert) and "version" in ast.unparse(statement.test)
 
 
 class _ReplacingLoader(importlib.machinery.SourceFileLoader):
+    def get_code(self, name: str) -> CodeType | None:
+        """A fork refuses any release newer than it knew. An export's proof is the better test."""
+        if "." in name or not is_checkout_code(name):
+            return super().get_code(name)
+        tree = ast.parse(self.get_data(self.path), self.path)
+        tree.body = [statement for statement in tree.body if not _checks_a_version(statement)]
+        return compile(tree, self.path, "exec", dont_inherit=True)
+
     def exec_module(self, module: ModuleType) -> None:
-        if absent.is_eased(module.__name__):
+        if is_checkout_code(module.__name__):
             vars(module)["__builtins__"] = absent.builtins_for_a_project()
         super().exec_module(module)
         if project := project_of(module.__name__):
-            _replace_in(module, project.replacements.get(module.__name__, {}))
+            replacements = project.replacements.get(module.__name__)
+            _replace_in(module, replacements or extensions.replacements_for_wrapper(module))
+
+
+def _is_extension(
+    name: str, path: Sequence[str] | None, spec: importlib.machinery.ModuleSpec | None
+) -> bool:
+    if spec is None:
+        return path is not None and extensions.is_unbuilt_submodule(name, path)
+    return isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -73,13 +80,15 @@ class _Finder(importlib.abc.MetaPathFinder):
         if project is None:
             return None
         if name in project.extensions:
-            return _placeholder(name, project.extensions[name])
-        if name not in project.replacements and not absent.is_eased(name):
+            return extensions.stand_in_spec(name, Extension(project.extensions[name]))
+        if name not in project.replacements and not is_checkout_code(name):
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if (contents := project.substitute(name, spec is not None)) is not None:
-            return _placeholder(name, contents)
+            return extensions.stand_in_spec(name, Extension(contents))
+        if _is_extension(name, path, spec):
+            return extensions.stand_in_spec(name, extensions.recognise(name, path or ()))
         if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             spec.loader = _ReplacingLoader(name, spec.loader.path)
         return spec
@@ -104,11 +113,11 @@ def stand_in() -> list[str]:
         absent.provide()
         # Every operator needs numba. Loaded now, it is shared with a DataLoader's forked workers.
         importlib.import_module("onnx_bev._compute.jit")
-    extensions = [name for project in PROJECTS for name in project.extensions]
+    compiled = [name for project in PROJECTS for name in project.extensions]
     replaced = [
         f"{module}.{name}"
         for project in PROJECTS
         for module, names in project.replacements.items()
         for name in names
     ]
-    return [*extensions, *replaced, *replace_spconv()]
+    return [*compiled, *replaced, *replace_spconv()]

@@ -52,6 +52,9 @@ def replace_spconv() -> list[str]:
             constants=_add_module("spconv.constants"),
             utils=_add_module("spconv.utils", VoxelGenerator=_VoxelGenerator),
         )
-    vars(importlib.import_module("spconv"))["pytorch"] = ours
+    # spconv 1.x had its layers at the top, as in `spconv.SubMConv3d`, and older forks ask there.
+    layers = {name: getattr(ours, name) for name in ours.__all__}
+    top = vars(importlib.import_module("spconv"))
+    top.update({**layers, **top, "pytorch": ours})
     sys.modules.update(_MODULES)
     return list(_MODULES)

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import zipfile
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.shapes import show
 from onnx_bev._private_names import private
+from onnx_bev.torch._detectors.weight_sets import choose_set
 from onnx_bev.torch.spconv._layouts import in_todays_layout
 from onnx_bev.torch.spconv.conv import SparseConvolution
 
-_KEYS_OF_THE_WEIGHTS = ("model_state", "state_dict", "model")
-_WRAPPERS = ("module.", "_orig_mod.", "model.")
-"""What DistributedDataParallel, `torch.compile` and Lightning put before every name."""
+_DEEPEST_NESTING = 4
 _COUNTERS = ("global_step", "num_batches_tracked")
 _PICKLES_IN_THE_OLD_FORMAT = 4
 _MOST_LISTED = 5
@@ -46,7 +46,7 @@ class _InertDict:
 
 
 class Weights(dict[str, Tensor]):
-    """A checkpoint's tensors, by the names that the bare network has for them."""
+    """A checkpoint's tensors, each by all the keys that lead to it: `state_dict.head.weight`."""
 
     meta: Mapping[str, Any]
     """What the checkpoint holds under that key, such as its classes."""
@@ -95,21 +95,33 @@ def _read(path: Path) -> Any:
         ) from None
 
 
+def _read_safetensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return safetensors.torch.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"cannot read {path} as a safetensors file: {error}") from None
+
+
+def _tensors(content: Any, keys: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+    """A pickle can hold one dict in many places, even inside itself. It is read once."""
+    if isinstance(content, Tensor):
+        # `torch.compile` wraps a module under this name, which may be any part of the network.
+        yield ".".join(keys).replace("_orig_mod.", ""), content
+    elif isinstance(content, Mapping) and id(content) not in seen and len(keys) < _DEEPEST_NESTING:
+        seen.add(id(content))
+        for key, part in content.items():
+            yield from _tensors(part, (*keys, str(key)), seen)
+
+
 def read_weights(path: Path) -> Weights:
-    content, meta = _read(path), None
-    if isinstance(content, Mapping):
-        meta = content.get("meta")
-        content = next((content[key] for key in _KEYS_OF_THE_WEIGHTS if key in content), content)
-    items = content.items() if isinstance(content, Mapping) else ()
-    weights = {str(name): value for name, value in items if isinstance(value, Tensor)}
-    if not weights:
-        keys = " or ".join(map(repr, _KEYS_OF_THE_WEIGHTS))
-        raise InputError(f"{path} holds no state dict, neither by itself nor under {keys}")
-    while prefix := next(
-        (item for item in _WRAPPERS if all(name.startswith(item) for name in weights)), None
-    ):
-        weights = {name.removeprefix(prefix): value for name, value in weights.items()}
-    found = Weights(weights)
+    content = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read(path)
+    found = Weights(_tensors(content, (), set()))
+    if not found or not isinstance(content, Mapping):
+        raise InputError(
+            f"{path} holds no state dict. If it holds a whole module, which cannot be read without "
+            "running its code, save that module's `state_dict()` instead"
+        )
+    meta = content.get("meta")
     found.meta = meta if isinstance(meta, Mapping) else {}
     return found
 
@@ -126,20 +138,28 @@ def _is_trained(name: str, weights: Mapping[str, Tensor]) -> bool:
     return weights[name].is_floating_point() and not is_bookkeeping and not is_of_a_loss
 
 
-def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) -> list[str]:
+def load_weights(
+    network: nn.Module,
+    saved: Mapping[str, Tensor],
+    path: Path,
+    choice: str | None = None,
+    usual_key: str = "",
+) -> list[str]:
     """Copy every weight in, which upstream's loaders do not ensure. Returns notes for the user.
 
     A weight that is left over inside one of the network's parts is an error, since that part is
     then not the one that was trained. A whole part may be left over, such as a head for training.
+    See `choose_set` for the last two arguments.
     """
+    everything = network.state_dict()
+    wanted = {name: value for name, value in everything.items() if not name.endswith(_COUNTERS)}
+    weights, notes = choose_set(saved, wanted, path, choice, usual_key)
     sparse_layers = {
         f"{name}.weight": module
         for name, module in network.named_modules()
         if isinstance(module, SparseConvolution)
     }
-    weights = {**weights, **in_todays_layout(weights, sparse_layers)}
-    everything = network.state_dict()
-    wanted = {name: value for name, value in everything.items() if not name.endswith(_COUNTERS)}
+    weights |= in_todays_layout(weights, sparse_layers)
 
     missing = [repr(name) for name in wanted if name not in weights]
     misshapen = [
@@ -153,7 +173,7 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
     if inside := [repr(name) for name in left_over if name.partition(".")[0] in parts]:
         problems.append(f"the network has no place for {_some(inside)}")
     if len(missing) == len(wanted):
-        problems.append(f"its own names are like {next(iter(weights))!r}")
+        problems.append(f"its own names are like {next(iter(saved))!r}")
     if problems:
         raise InputError(
             f"{path} does not fit the config's network: {'; '.join(problems)}. "
@@ -163,4 +183,4 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], path: Path) 
         value.copy_(weights[name])
     absent = sorted({repr(name.partition(".")[0]) for name in left_over})
     note = f"the config has no {_some(absent)}, so the checkpoint's weights for that are not used"
-    return [note] if absent else []
+    return [*notes, note] if absent else notes

@@ -52,6 +52,7 @@ def export_and_tell(
     frames: FrameSources,
     columns: int | None,
     fields: str | None,
+    weights: str | None,
 ) -> Report:
     """`export_detector`, with a listener of the caller's."""
     read = list(frames_of(frames))
@@ -59,7 +60,7 @@ def export_and_tell(
     _check_destination(path, [config, checkpoint, *files])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # upstream's, about what it has deprecated
-        detector = load_detector(config, checkpoint)
+        detector = load_detector(config, checkpoint, weights=weights)
         classes = ", ".join(detector.classes.values())
         listener.tell(f"a detector of {detector.project.name} for {classes}")
         for note in detector.notes:
@@ -83,6 +84,7 @@ def export_detector(
     *,
     columns: int | None = None,
     fields: str | None = None,
+    weights: str | None = None,
 ) -> Report:
     """Turn a detector into one ONNX file, as `onnx-bev export` does; see docs/detectors.md.
 
@@ -97,6 +99,7 @@ def export_detector(
             of points, or a list of those. At least one must have objects in it.
         columns: As for `onnx_bev.Detector`.
         fields: As for `onnx_bev.Detector`.
+        weights: As for `load_detector`.
 
     Returns:
         What the proof checked: its `frames`, the boxes `matched`, the `largest_error`, and the
@@ -108,7 +111,7 @@ def export_detector(
     """
     listener = Listener()
     config, checkpoint, path = (Path(item).expanduser() for item in (config, checkpoint, path))
-    report = export_and_tell(listener, config, checkpoint, path, frames, columns, fields)
+    report = export_and_tell(listener, config, checkpoint, path, frames, columns, fields, weights)
     for warning in listener.warnings:
         warnings.warn(warning, stacklevel=2)
     return report

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest import mock
@@ -16,20 +14,9 @@ from onnx_bev.torch._adapt.checkouts import project_for
 from onnx_bev.torch._adapt.importing import stand_in
 from onnx_bev.torch._adapt.patches import log_misfits
 from onnx_bev.torch._detectors.checkpoints import load_weights, read_weights
+from onnx_bev.torch._detectors.configs import check_values
+from onnx_bev.torch._detectors.failures import running_upstream
 from onnx_bev.torch._detectors.module import DetectorModule, on_the_cpu
-
-
-@contextlib.contextmanager
-def upstream_errors(what: str) -> Iterator[None]:
-    """Upstream's code raises whatever it meets."""
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except KeyError as error:  # upstream looks its modules and its settings up by name
-        raise Error(f"{what}: upstream's code finds nothing under the name {error}") from error
-    except Exception as error:
-        raise Error(f"{what}: {type(error).__name__}: {error}") from error
 
 
 def _refuse_download(request: Any, *args: Any, **kwargs: Any) -> NoReturn:
@@ -40,29 +27,33 @@ def _refuse_download(request: Any, *args: Any, **kwargs: Any) -> NoReturn:
 def build_detector(config: Path) -> DetectorModule:
     """The config's detector, with the weights that its constructors draw."""
     project = project_for(config)
-    assert project.build is not None
+    assert project.read_config is not None and project.build is not None
     stand_in()
-    with (
-        on_the_cpu(),
-        mock.patch.object(torch.hub, "urlopen", _refuse_download),
-        upstream_errors(f"cannot build the detector of {config}"),
-    ):
-        detector = project.build(config)
-    detector.project = project
+    with on_the_cpu(), mock.patch.object(torch.hub, "urlopen", _refuse_download):
+        with running_upstream(f"cannot load {config}", project):
+            settings = project.read_config(config)
+        check_values(settings)
+        with running_upstream(f"cannot build the detector of {config}", project, settings):
+            detector = project.build(settings)
+    detector.project, detector.config = project, settings
     log_misfits(project.patches)
     return detector.eval().requires_grad_(False)
 
 
 def load_detector(
-    config: str | os.PathLike[str], checkpoint: str | os.PathLike[str]
+    config: str | os.PathLike[str],
+    checkpoint: str | os.PathLike[str],
+    *,
+    weights: str | None = None,
 ) -> DetectorModule:
     """An OpenPCDet or MMDetection3D lidar detector as a module; see docs/detectors.md.
 
     It calls `stand_in`, and builds upstream's own network on the CPU.
 
     Args:
-        config: OpenPCDet's `.yaml` file, or MMDetection3D's `.py` file, which is run as Python.
-        checkpoint: The weights, as that project saves them. Nothing that it names is run.
+        config: OpenPCDet's YAML file, or MMDetection3D's config, which is run as Python.
+        checkpoint: A PyTorch checkpoint or a `.safetensors` file. Nothing that it names is run.
+        weights: Which set to take, if it holds several for this network, such as `"ema"`.
 
     Returns:
         A module in eval mode, from `points` `[N, C]` to boxes, scores and int64 labels. Its
@@ -75,7 +66,9 @@ def load_detector(
     """
     config, checkpoint = Path(config).expanduser(), Path(checkpoint).expanduser()
     detector = build_detector(config)
-    weights = read_weights(checkpoint)
-    detector.notes += load_weights(detector.network, weights, checkpoint)
-    detector.learn_from_checkpoint(weights.meta, checkpoint)
+    saved = read_weights(checkpoint)
+    detector.notes += load_weights(
+        detector.network, saved, checkpoint, weights, detector.project.weights_key
+    )
+    detector.learn_from_checkpoint(saved.meta, checkpoint)
     return detector

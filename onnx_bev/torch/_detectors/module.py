@@ -33,6 +33,7 @@ class DetectorModule(nn.Module, abc.ABC):
     """Called eagerly, it is upstream's own code. Traced, it has a pipeline of ours, and patches."""
 
     project: Project
+    config: Mapping[str, Any]
     network: nn.Module
     """Upstream's, into which the checkpoint is loaded."""
     classes: dict[int, str]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._passes.files.loading import load
 from onnx_bev._passes.streamlining import streamline
+from onnx_bev.torch._detectors.failures import running_upstream
 from onnx_bev.torch._detectors.interface import Shapes, Tensors
-from onnx_bev.torch._detectors.loading import upstream_errors
 from onnx_bev.torch._detectors.module import DetectorModule
 from onnx_bev.torch._proof import exporting
 from onnx_bev.torch._proof.flat_model import FlatModel
@@ -25,6 +26,7 @@ from onnx_bev.torch._proof.proof import Example, Proof
 Progress = Callable[[str, int], object]
 """Called as each step starts, with its name and the number of steps in all."""
 
+_EMPTY = "an empty frame"
 _LARGE_ERROR = 0.05
 """In metres, radians or a score."""
 
@@ -50,10 +52,28 @@ class Report:
     warnings: list[str]
 
 
-def _run_upstream(reference: FlatModel, name: str, frame: Tensors) -> Example:
-    tensors = [torch.from_numpy(array.copy()) for array in frame]
-    with upstream_errors(f"upstream's detector fails on {name}"):
-        return Example.run(reference, name, tensors)
+class _Upstream:
+    """Makes the proof's examples, by running upstream's own code."""
+
+    def __init__(self, detector: DetectorModule, step: Callable[[str], object]) -> None:
+        self._detector, self._step = detector, step
+        placeholders = [torch.empty(0) for _ in detector.inputs.shapes]
+        self.reference = FlatModel(detector.unpatched, placeholders)
+        self.warnings: list[str] = []
+
+    def run(self, name: str, frame: Tensors) -> Example:
+        self._step(f"running upstream on {name}")
+        tensors = [torch.from_numpy(array.copy()) for array in frame]
+        failure = f"upstream's detector fails on {name}"
+        with running_upstream(failure, self._detector.project, self._detector.config):
+            return Example.run(self.reference, name, tensors)
+
+    def run_made(self, frames: Mapping[str, Tensors]) -> Iterator[Example]:
+        for name, frame in frames.items():
+            try:
+                yield self.run(name, frame)
+            except Error:
+                self.warnings.append(f"upstream's own code fails on {name}, so that was left out")
 
 
 def _empty_example(detector: DetectorModule, like: Example) -> list[Example]:
@@ -62,22 +82,13 @@ def _empty_example(detector: DetectorModule, like: Example) -> list[Example]:
     if frame is None:
         return []
     nothing = [output[:0] for output in like.expected]
-    return [Example("an empty frame", list(map(torch.from_numpy, frame)), nothing)]
+    return [Example(_EMPTY, list(map(torch.from_numpy, frame)), nothing)]
 
 
-def _example_to_trace(
-    detector: DetectorModule, given: list[Example], made: list[Example], path: Path
-) -> Example:
-    """The user's frame with most results, so that the file takes the branches that theirs take."""
-    outputs = detector.outputs
-    for examples in (given, made):
-        if useful := [example for example in examples if outputs.count(example.expected)]:
-            return max(useful, key=lambda example: outputs.count(example.expected))
-    raise Error(
-        f"upstream finds no {outputs.noun} in any frame, so nothing could be compared, and {path} "
-        "was not written. Export with a frame that has objects in it, in the units that the "
-        "detector was trained on"
-    )
+def _with_most_results(detector: DetectorModule, examples: Iterable[Example]) -> Example | None:
+    count = detector.outputs.count
+    useful = (example for example in examples if count(example.expected))
+    return max(useful, key=lambda example: count(example.expected), default=None)
 
 
 def _finish(info: DetectorInfo, shapes: Shapes, notes: list[str], path: Path) -> None:
@@ -118,33 +129,31 @@ def write_proved(
     inputs, outputs = detector.inputs, detector.outputs
     variations = inputs.variations(list(frames.values()))
     steps = 2 * (len(frames) + len(variations) + 1)
-    placeholders = [torch.empty(0) for _ in inputs.shapes]
-    model, reference = (
-        FlatModel(detector, placeholders),
-        FlatModel(detector.unpatched, placeholders),
-    )
+    upstream = _Upstream(detector, lambda name: progress(name, steps))
+    model = FlatModel(detector, [torch.empty(0) for _ in inputs.shapes])
     with exporting.for_export(model):
-        given, made, warnings = [], [], []
-        for name, frame in frames.items():
-            progress(f"running upstream on {name}", steps)
-            given.append(_run_upstream(reference, name, frame))
-        for name, frame in variations.items():
-            progress(f"running upstream on {name}", steps)
-            try:
-                made.append(_run_upstream(reference, name, frame))
-            except Error:
-                warnings.append(f"upstream's own code fails on {name}, so that was left out")
-
-        traced = _example_to_trace(detector, given, made, path)
-        made += _empty_example(detector, traced)
+        examples = [upstream.run(name, frame) for name, frame in frames.items()]
+        made = upstream.run_made(variations)
+        # The user's own if possible, so that the file takes the branches that their frames take.
+        traced = _with_most_results(detector, examples)
+        if traced is None:
+            examples += made
+            traced = _with_most_results(detector, examples)
+        if traced is None:
+            raise Error(
+                f"upstream finds no {outputs.noun} in any frame, so nothing could be compared, and "
+                f"{path} was not written. Export with a frame that has objects in it, in the units "
+                "that the detector was trained on"
+            )
         proof = Proof(
-            reference,
-            [*given, *made],
+            upstream.reference,
+            examples,
             traced,
             list(inputs.shapes),
             outputs.comparison,
-            may_refuse=[example.name for example in made if example is not traced],
+            may_refuse={*variations, _EMPTY} - {traced.name},
             on_example=lambda example: progress(f"running the file on {example.name}", steps),
+            later_examples=itertools.chain(made, _empty_example(detector, traced)),
         )
         described = inputs.metadata(list(frames.values())) | outputs.metadata(traced.expected)
         info = DetectorInfo(detector.project.name, **described)
@@ -152,5 +161,9 @@ def write_proved(
         finish = functools.partial(_finish, info, inputs.shapes | output_shapes, detector.notes)
         progress("exporting", steps)
         options = {"output_names": list(output_shapes)}
-        guarded = exporting.write_proved(model, proof, path, False, options, finish)
-    return _report(proof, list(map(str, guarded)), warnings, outputs.noun)
+        dynamic_axes = [
+            [axis for axis, size in enumerate(shape) if isinstance(size, str)]
+            for shape in inputs.shapes.values()
+        ]
+        guarded = exporting.write_proved(model, proof, path, False, options, dynamic_axes, finish)
+    return _report(proof, list(map(str, guarded)), upstream.warnings, outputs.noun)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._binding.nodes import REGISTRY, translation_table
-from onnx_bev.torch._export import rewrites, traced_builtins
+from onnx_bev.torch._export import node_lines, rewrites, traced_builtins
 from onnx_bev.torch._export.graph_fixes import fix_graph
 from onnx_bev.torch._export.guards.capturing import while_capturing
 from onnx_bev.torch._export.guards.nodes import add_checks
@@ -20,7 +20,7 @@ from onnx_bev.torch._export.guards.recording import Guard, Guards
 from onnx_bev.torch._export.guards.tracing import while_tracing
 from onnx_bev.torch._export.mixed_types import Promoting
 from onnx_bev.torch._export.modes import with_tensors
-from onnx_bev.torch._export.source_lines import call_model
+from onnx_bev.torch._export.source_lines import Line, call_model
 from onnx_bev.torch._export.views import Views
 
 
@@ -34,6 +34,8 @@ class Job:
     output_ranks: Sequence[int]
     size_readers: Sequence[traced_builtins.Namespace]
     options: Mapping[str, Any]
+    node_lines: dict[str, Line] = field(default_factory=dict)
+    """The exporter adds the source line of each node, before any step that a node can fail."""
 
 
 class _Wrapped(nn.Module):
@@ -92,6 +94,7 @@ def with_default_exporter(job: Job, path: Path) -> list[Guard]:
     # The whole optimiser would also delete the `+ 1e-8` of `1 / (d + 1e-8)`. These steps are exact.
     onnxscript.optimizer.fold_constants(program.model)
     onnxscript.optimizer.remove_unused_nodes(program.model)
+    job.node_lines.update(node_lines.of_captured(program.model))
     # Each node carries a stack trace, with the paths of the machine that it was exported on.
     ClearMetadataAndDocStringPass()(program.model)
     program.save(path, external_data=external_data)
@@ -113,7 +116,7 @@ def with_tracing_exporter(job: Job, path: Path) -> list[Guard]:
             results = call_model(model, *inputs)
         return *with_tensors(views.up_to_date, results), *recorded.conditions
 
-    options = {**job.options}
+    options = {**job.options, "verbose": True}  # or it would drop each node's source lines
     options.pop("dynamic_shapes", None)
     # Unless told otherwise, the file would declare the example's sizes for every output.
     axes = [*job.dynamic_axes, *map(range, job.output_ranks)]
@@ -126,5 +129,5 @@ def with_tracing_exporter(job: Job, path: Path) -> list[Guard]:
     # `torch.from_numpy` leaves this step in a trace, and no mode sees that call. It does nothing.
     torch.onnx.register_custom_op_symbolic("aten::lift_fresh", lambda g, value: value, 9)
     torch.onnx.export(_Wrapped(job.model, guarded), job.inputs, str(path), dynamo=False, **options)
-    fix_graph(path)
+    job.node_lines.update(fix_graph(path))
     return add_checks(path, recorded.guards)

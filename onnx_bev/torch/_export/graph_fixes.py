@@ -10,12 +10,16 @@ import onnx
 from onnx.helper import make_attribute, make_node
 from onnx.numpy_helper import from_array, to_array
 
+from onnx_bev.torch._export import node_lines
+
 _LARGEST_REPEATED_BYTES = 4096
 _LEAST_OPSET_WITH_ALLOWZERO = 14
 
 
-def fix_graph(path: Path) -> None:
+def fix_graph(path: Path) -> node_lines.NodeLines:
+    """Returns the source line of each node."""
     model = onnx.load(path, load_external_data=False)
+    lines = node_lines.take_from_traced(model.graph)
     opset = next(entry.version for entry in model.opset_import if not entry.domain)
     if opset >= _LEAST_OPSET_WITH_ALLOWZERO:
         _let_sizes_be_zero(model.graph)
@@ -23,6 +27,7 @@ def fix_graph(path: Path) -> None:
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     path.write_bytes(model.SerializeToString())
+    return lines
 
 
 def _without_repetition(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:

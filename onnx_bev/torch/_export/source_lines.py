@@ -8,12 +8,13 @@ import enum
 import functools
 import linecache
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
 
-_LIBRARIES = {"numpy", "onnx_bev", "torch", *sys.stdlib_module_names}
+_LIBRARIES = {"numpy", "onnx_bev", "onnxruntime", "onnxscript", "torch", *sys.stdlib_module_names}
 
 
 class Line(NamedTuple):
@@ -28,6 +29,17 @@ class Line(NamedTuple):
         """It goes into files, so it has none of this machine's folders."""
         text = linecache.getline(self.file, self.number).strip()
         return f"{Path(self.file).name}, line {self.number}" + (f": `{text}`" if text else "")
+
+    @property
+    def statement(self) -> str:
+        """The line's text, with the other lines of its statement if that has no body."""
+        source = "".join(linecache.getlines(self.file))
+        with contextlib.suppress(SyntaxError):  # the file has changed since it was run
+            for node in ast.walk(ast.parse(source)):
+                is_simple = isinstance(node, ast.stmt) and not hasattr(node, "body")
+                if is_simple and node.lineno <= self.number <= node.end_lineno:  # type: ignore
+                    return " ".join(str(ast.get_source_segment(source, node)).split())
+        return linecache.getline(self.file, self.number).strip()
 
 
 def call_model(model: Callable[..., Any], *inputs: Any) -> Any:
@@ -62,6 +74,31 @@ def _is_a_mode(module: str) -> bool:
 
 def users_line(frames: list[FrameType]) -> Line:
     return Line.of(next(filter(is_users, frames), frames[0]))
+
+
+def users_lines(error: BaseException) -> list[tuple[str, Line]]:
+    """The user's lines that an exception has passed, innermost first, with their modules."""
+    passed = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return [
+        (module_of(frame), Line(frame.f_code.co_filename, number))
+        for frame, number in passed
+        if is_users(frame)
+    ]
+
+
+def innermost_cause(error: BaseException) -> BaseException:
+    """Follow `raise ... from`, and also a plain `raise Other(...)` in an `except` block.
+
+    An exception that was only being handled, while another way was tried, is no cause.
+    """
+    while True:
+        last = traceback.extract_tb(error.__traceback__, limit=-1)
+        is_rewording = bool(last) and str(last[0].line).startswith("raise ")
+        is_rewording = is_rewording and not error.__suppress_context__
+        cause = error.__cause__ or (error.__context__ if is_rewording else None)
+        if cause is None:
+            return error
+        error = cause
 
 
 class Role(enum.Enum):

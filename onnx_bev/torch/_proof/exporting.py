@@ -56,6 +56,7 @@ def write_proved(
     path: Path,
     dynamo: bool | None,
     options: Mapping[str, Any],
+    dynamic_axes: Sequence[Sequence[int]],
     finish: Callable[[Path], None] = lambda path: None,
 ) -> list[Line]:
     """Write the first file that passes the proof, once `finish` has had its turn to edit it.
@@ -66,14 +67,14 @@ def write_proved(
     failures = []
     for choice in _EXPORTERS if dynamo is None else [bool(dynamo)]:
         name, exporter = _EXPORTERS[choice]
-        job = _job(model, proof, options)
+        job = _job(model, proof, dynamic_axes, options)
         silence = contextlib.nullcontext() if options.get("verbose") else quietly()
         try:
             with staged(path) as temporary:
-                with failing("the export fails"), silence:
+                with failing("the export fails", job.node_lines), silence:
                     guards = exporter(job, temporary)
-                finish(temporary)
-                proof.verify(temporary)
+                    finish(temporary)
+                proof.verify(temporary, job.node_lines)
             return list(dict.fromkeys(guard.line for guard in guards if guard.line))
         except Failure as failure:
             failure.args = (f"With {name}, {failure}",)
@@ -82,11 +83,16 @@ def write_proved(
     raise Error("\n  ".join(summary)) from failures[0].__cause__
 
 
-def _job(model: nn.Module, proof: Proof, options: Mapping[str, Any]) -> exporters.Job:
+def _job(
+    model: nn.Module,
+    proof: Proof,
+    dynamic_axes: Sequence[Sequence[int]],
+    options: Mapping[str, Any],
+) -> exporters.Job:
     return exporters.Job(
         model,
         flat.fresh(proof.traced.inputs),
-        flat.dynamic_axes([example.inputs for example in proof.examples]),
+        dynamic_axes,
         [output.ndim for output in proof.traced.expected],
         proof.traced.size_readers,
         {**options, "input_names": proof.input_names},
@@ -200,7 +206,8 @@ def export(
         proof = Proof(flat_model, runs, traced, input_names, comparison(tolerance))
         defaults = [f"output{slot}" for slot in range(len(traced.expected))]
         options["output_names"] = _completed(options.get("output_names"), defaults)
-        guarded = write_proved(flat_model, proof, Path(path), dynamo, options)
+        dynamic_axes = flat.dynamic_axes(inputs)
+        guarded = write_proved(flat_model, proof, Path(path), dynamo, options, dynamic_axes)
     for doubt in _doubts(proof, options["output_names"]):
         warnings.warn(doubt, stacklevel=2)
     for line in guarded:

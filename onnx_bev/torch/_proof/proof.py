@@ -6,7 +6,7 @@ import contextlib
 import errno
 import functools
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from torch import Tensor
 from onnx_bev._comparing import compare
 from onnx_bev._errors import CheckFailed, InputError
 from onnx_bev._opdef import Array
-from onnx_bev.torch._export import traced_builtins
+from onnx_bev.torch._export import node_lines, traced_builtins
 from onnx_bev.torch._export.guards.recording import CannotGuard
-from onnx_bev.torch._export.source_lines import call_model
+from onnx_bev.torch._export.node_lines import NodeLines
+from onnx_bev.torch._export.source_lines import Line, call_model, users_lines
 from onnx_bev.torch._proof import perturbing
 from onnx_bev.torch._proof.comparison import Comparison, Outcome
 from onnx_bev.torch._proof.flat_model import FlatModel, dropped_results, fresh, tensors_of
@@ -32,7 +33,8 @@ class Failure(Exception):
 
 
 @contextlib.contextmanager
-def failing(what: str, cause: str = "") -> Iterator[None]:
+def failing(what: str, lines: NodeLines, guess: str = "") -> Iterator[None]:
+    """Turn any exception into a Failure, with the source line to blame or else with a guess."""
     try:
         yield
     except Exception as error:  # neither the exporters nor onnxruntime have one base class
@@ -43,9 +45,22 @@ def failing(what: str, cause: str = "") -> Iterator[None]:
             raise root from None
         first_paragraph = str(root).strip().partition("\n\n")[0]
         reason = textwrap.shorten(first_paragraph, 500)
-        if isinstance(root, InputError | CannotGuard):  # these say what the cause is
+        if isinstance(root, CheckFailed | CannotGuard):  # these name their line
             raise Failure(f"{what}: {reason}") from error
-        raise Failure(f"{what}: {type(root).__name__}: {reason} {cause}".strip()) from error
+        if not isinstance(root, InputError):  # which says what the cause is
+            reason = f"{type(root).__name__}: {reason} {guess}".strip()
+        if line := _line_to_blame(error, root, lines):
+            reason += f"\n  It comes from {line.file}, line {line.number}: `{line.statement:.200}`"
+        raise Failure(f"{what}: {reason}") from error
+
+
+def _line_to_blame(error: BaseException, root: BaseException, lines: NodeLines) -> Line | None:
+    raised_in = next((line for _, line in users_lines(root)), None)
+    return (
+        node_lines.named_in(f"{error} {root}", lines)
+        or node_lines.being_translated(root)
+        or raised_in
+    )
 
 
 @dataclass
@@ -82,25 +97,34 @@ class Proof:
     """The names of the examples on which a guard may stop the run."""
     on_example: Callable[[Example], object] = lambda example: None
     """Called before each is tried on a file."""
+    later_examples: Iterable[Example] = ()
+    """Made only once a file has passed the others, so that a bad file fails early."""
 
     outcomes: dict[str, Outcome] = field(default_factory=dict, init=False)
     """How the last file did on each example that it ran, by name."""
     refusals: dict[str, str] = field(default_factory=dict, init=False)
     """What its guards said on the others."""
 
-    def verify(self, path: Path) -> None:
-        """Raise a Failure unless the file agrees."""
-        session = _open(path)
+    def verify(self, path: Path, lines: NodeLines) -> None:
+        """Raise a Failure unless the file agrees. `lines` are those that made its nodes."""
+        with failing("its file does not open", lines):
+            session = _open(path)
         self.outcomes, self.refusals = {}, {}
-        # The traced example goes first, since a failure on it has other causes.
-        for example in sorted(self.examples, key=lambda example: example is not self.traced):
+        for example in self._in_order():
             self.on_example(example)
-            if (results := self._run(session, example)) is not None:
+            if (results := self._run(session, example, lines)) is not None:
                 self.outcomes[example.name] = self._compare(example, results)
 
-    def _run(self, session: Any, example: Example) -> dict[str, Array] | None:
+    def _in_order(self) -> Iterator[Example]:
+        """The traced example goes first, since a failure on it has other causes."""
+        yield from sorted(self.examples, key=lambda example: example is not self.traced)
+        for example in self.later_examples:
+            self.examples.append(example)
+            yield example
+
+    def _run(self, session: Any, example: Example, lines: NodeLines) -> dict[str, Array] | None:
         given = dict(zip(self.input_names, example.inputs, strict=True))
-        with failing(f"on {example.name} its file fails", self._likely_cause(example)):
+        with failing(f"on {example.name} its file fails", lines, self._likely_cause(example)):
             feed = {item.name: as_array(given[item.name]) for item in session.get_inputs()}
             try:
                 results = session.run(None, feed)
@@ -154,5 +178,4 @@ def _open(path: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.enable_cpu_mem_arena = False  # it would hold its memory while PyTorch runs again
-    with failing("its file does not open"):
-        return InferenceSession(path, options)
+    return InferenceSession(path, options)

@@ -125,6 +125,7 @@ class _OfFixedAxes(SparseMaxPool):
         algo: No effect.
         record_voxel_count: Must be False.
         name: No effect.
+        subm: Must be False. Only a fork of spconv has it here.
     """
 
     _NDIM: int
@@ -139,9 +140,11 @@ class _OfFixedAxes(SparseMaxPool):
         algo: Any = None,
         record_voxel_count: bool = False,
         name: str | None = None,
+        *,
+        subm: bool = False,
     ) -> None:
         window = (kernel_size, stride, padding, dilation)
-        super().__init__(self._NDIM, *window, indice_key, False, algo, record_voxel_count, name)
+        super().__init__(self._NDIM, *window, indice_key, subm, algo, record_voxel_count, name)
 
 
 class SparseMaxPool2d(_OfFixedAxes):

@@ -95,6 +95,7 @@ def test_spconv_and_openpcdets_layout(tmp_path):
         import spconv.pytorch as spconv
         from spconv.pytorch.conv import SparseConvolution
         from spconv.utils import VoxelGenerator
+        assert sys.modules["spconv"].SubMConv3d is spconv.SubMConv3d  # as in spconv 1.x
         assert spconv is onnx_bev.torch.spconv and issubclass(spconv.SubMConv3d, SparseConvolution)
         assert VoxelGenerator([1] * 3, [0, 0, 0, 4, 4, 4], 2).generate([[1.5, 0, 0]])[1].tolist() == [[0, 0, 1]]
 
@@ -132,7 +133,7 @@ def test_only_the_projects_see_what_is_made_up(tmp_path):
             pcdet.av2.utils.io.read()
         with pytest.raises(onnx_bev.Error, match="nuscenes is not installed"):
             pcdet.Mine()
-        with pytest.raises(ModuleNotFoundError, match=r'easydict.*pip install ".\\[openpcdet\\]"'):
+        with pytest.raises(ModuleNotFoundError, match="easydict"):
             import pcdet.needy
         assert not importlib.util.find_spec("av2") and not importlib.util.find_spec("nuscenes")
         assert not hasattr(np, "int")

@@ -42,6 +42,10 @@ class Trap:
         return open, (str(self.path), "w")
 
 
+def under(prefix, state):
+    return {prefix + name: value for name, value in state.items()}
+
+
 WRAPPINGS = {
     "bare": lambda state: state,
     "OpenPCDet's": lambda state: {
@@ -52,6 +56,16 @@ WRAPPINGS = {
         "state_dict": state,
         "message_hub": {"loss": History()},
         "meta": {"cfg": ConfigDict(model=1)},
+    },
+    "averaged": lambda state: {"n_averaged": torch.tensor(5), **under("module.", state)},
+    "Lightning's": lambda state: {
+        "state_dict": {**under("net._orig_mod.", state), "loss.weight": torch.ones(3)},
+    },
+    "the tutorial's": lambda state: {"epoch": 3, "model_state_dict": state},
+    "twice the same": lambda state: {"best": state, "last": under("", state)},
+    "beside a larger teacher": lambda state: {
+        "teacher": {name: value.repeat(2, *[1] * value.dim()) for name, value in state.items()},
+        "student": state,
     },
     "from several GPUs": lambda state: {
         "model": {f"module.{key}": value for key, value in state.items()}
@@ -133,3 +147,31 @@ def test_a_damaged_tensor(has_checksums, tmp_path):
     if has_checksums:
         with pytest.raises(onnx_bev.InputError, match="is damaged"):
             read_weights(path)
+
+
+def test_safetensors(tmp_path):
+    from safetensors.torch import save_file
+
+    path, state, target = tmp_path / "model.safetensors", network().state_dict(), network()
+    save_file(under("model.", state), path)
+    load_weights(target, read_weights(path), path)
+    torch.testing.assert_close(target.state_dict(), state, rtol=0, atol=0)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(onnx_bev.InputError, match="as a safetensors file"):
+        read_weights(path)
+
+
+def test_of_two_sets_the_one_that_upstream_tests_is_taken(tmp_path):
+    path, tested, averaged = tmp_path / "w.pth", network().state_dict(), network().state_dict()
+    content = {"ema": under("module.", averaged), "state_dict": under("module.", tested)}
+    content["itself"] = content
+    torch.save(content, path)
+    target, saved = network(), read_weights(path)
+    (note,) = load_weights(target, saved, path, usual_key="state_dict")
+    assert "'ema.module'" in note and torch.equal(target[0].weight, tested["0.weight"])
+    assert load_weights(target, saved, path, "ema.module", "state_dict") == []
+    assert torch.equal(target[0].weight, averaged["0.weight"])
+    with pytest.raises(onnx_bev.InputError, match=r"several sets .* 'ema.module', 'state_dict"):
+        load_weights(target, saved, path, usual_key="model_state")
+    with pytest.raises(onnx_bev.InputError, match="no set of weights 'swa'"):
+        load_weights(target, saved, path, "swa")

@@ -1,9 +1,6 @@
 """The whole way from a checkout and a checkpoint to boxes, through the tests' own project."""
 
 import dataclasses
-import logging
-import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,66 +8,17 @@ import pytest
 
 import onnx_bev
 from onnx_bev._cli.main import main
-from tests.support import ROOT, stock
+from tests.support import stock
 
 torch = pytest.importorskip("torch")
 
-from onnx_bev.torch._adapt import absent, checkouts, importing  # noqa: E402
+from onnx_bev.torch._adapt import checkouts  # noqa: E402
 from onnx_bev.torch._adapt.patches import Expression, Patch  # noqa: E402
 from onnx_bev.torch._adapt.project import PROJECTS  # noqa: E402
 from tests.tiny_project.record import PROJECT  # noqa: E402
+from tests.tiny_project.support import CONFIG, MODEL, WEIGHTS, checkout, export, fork, run, sweep  # noqa: E402, F401
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-CONFIG, MODEL = Path("checkout/configs/pillars.cfg"), Path("checkout/tinydet/model.py")
-WEIGHTS = {
-    "head.weight": torch.tensor([[0, 0, 1.0, 9], [0, 0, -1, 9]]),
-    "head.bias": -5 * torch.ones(2),
-}
-
-
-@pytest.fixture(autouse=True)
-def checkout(tmp_path, monkeypatch):
-    """A copy to edit. What `stand_in` does to the process is undone, or else left out."""
-    shutil.copytree(
-        ROOT / "tests/tiny_project/checkout",
-        tmp_path / "checkout",
-        ignore=shutil.ignore_patterns("__pycache__"),
-    )
-    monkeypatch.chdir(tmp_path)
-    torch.save({"state_dict": WEIGHTS}, "weights.pth")
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(absent, "provide", lambda: None)
-    monkeypatch.setattr(importing, "replace_spconv", list)
-    monkeypatch.setattr(logging.getLogger("onnx_bev"), "handlers", [])
-    PROJECTS.append(PROJECT)
-    yield
-    PROJECTS.pop()
-    logging.getLogger("onnx_bev").setLevel(logging.NOTSET)
-    for name in [name for name in sys.modules if name.startswith("tinydet")]:
-        del sys.modules[name]
-
-
-def sweep(seed=0, brightest=1.0):
-    return (
-        np.random.default_rng(seed)
-        .uniform([0, -8, -1, 0], [32, 8, 1, brightest], (400, 4))
-        .astype("f4")
-    )
-
-
-def fork(old, new):
-    assert old in MODEL.read_text()
-    MODEL.write_text(MODEL.read_text().replace(old, new))
-
-
-def export(frames=None, **options):
-    frames = [sweep()] if frames is None else frames
-    return onnx_bev.torch.export_detector(CONFIG, "weights.pth", "out.onnx", frames, **options)
-
-
-def run(points):
-    return onnx_bev.InferenceSession("out.onnx").run(None, {"points": points})
 
 
 def test_the_file_gives_upstreams_boxes_on_frames_that_it_never_saw():
@@ -158,10 +106,24 @@ def test_a_guard_must_hold_on_the_users_own_frames():
         export([sweep(), sweep(brightest=0.3)])
 
 
-def test_a_step_through_numpy_is_refused_with_its_line():
-    fork("(scores > 0.5)", "torch.from_numpy(scores.numpy() > 0.5)")
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.from_numpy(scores.numpy() > 0.5)",
+        "torch.from_numpy(scores.numpy()).gt(0.5)",
+        "torch.tensor(scores.numpy().round()).bool()",
+        "(scores > 0.5 * isinstance(scores.numpy(), __import__('numpy').ndarray))",
+    ],
+)
+def test_a_step_through_numpy_is_refused_with_its_line(use):
+    fork("(scores > 0.5)", use)
     with pytest.raises(onnx_bev.Error, match=r"model.py, line 9: .*out of PyTorch"):
         export()
+
+
+def test_an_array_that_is_never_used_does_no_harm():
+    fork("    kept = []\n", "    kept, for_a_picture = [], scores.numpy()\n")
+    assert export().guarded == []
 
 
 def test_the_module_hides_no_exception_of_upstreams():
@@ -203,5 +165,8 @@ def test_a_project_is_recognised_by_its_config_and_its_checkout(name, text, proj
 
 def test_a_config_of_no_project():
     Path("other.yaml").write_text("epochs: 3")
-    with pytest.raises(onnx_bev.InputError, match="not a detector's config of MMDetection3D or of"):
+    with pytest.raises(
+        onnx_bev.InputError,
+        match=r"project that onnx_bev supports. Those are MMDetection3D and OpenPCDet",
+    ):
         onnx_bev.torch.load_detector("other.yaml", "weights.pth")

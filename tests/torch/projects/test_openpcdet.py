@@ -1,7 +1,6 @@
 """Our side of OpenPCDet, without it: the pipeline, and what is refused. tests/upstream has the rest."""
 
 import dataclasses
-import json
 import sys
 from types import SimpleNamespace
 from unittest import mock
@@ -14,7 +13,7 @@ import onnx_bev
 torch = pytest.importorskip("torch")
 EasyDict = pytest.importorskip("easydict").EasyDict
 
-from onnx_bev.torch._projects.openpcdet import data_sets  # noqa: E402
+from onnx_bev.torch._projects.openpcdet import configs, data_sets  # noqa: E402
 from onnx_bev.torch._projects.openpcdet import detector as openpcdet  # noqa: E402
 
 VOXELS = {
@@ -167,22 +166,20 @@ def test_a_base_config_is_found_in_the_current_folder_then_near_the_config(tmp_p
     (tmp_path / "started").mkdir()
     monkeypatch.chdir("started")
     with pytest.raises(onnx_bev.InputError, match="start in the folder"):
-        openpcdet._base_config(*arguments)
+        configs._base_config(*arguments)
     for folder in ("checkout/tools", "mine", "started"):
         (tmp_path / folder / "cfgs").mkdir(parents=True)
         (tmp_path / folder / "cfgs/base.yaml").write_text(folder)
-        assert openpcdet._base_config(*arguments).read_text() == folder
+        assert configs._base_config(*arguments).read_text() == folder
 
 
-def test_labels_start_at_one(tmp_path, monkeypatch):
+def test_labels_start_at_one(monkeypatch):
     """OpenPCDet's heads add 1 to the best class's place, and keep 0 for the background."""
     for name in ("pcdet", "pcdet.config", "pcdet.datasets", "pcdet.models"):
         monkeypatch.setitem(sys.modules, name, mock.MagicMock())
-    sys.modules["pcdet.config"].merge_new_config = EasyDict.update
     sys.modules["pcdet.models"].build_network.return_value = Echo()
-    monkeypatch.setattr(openpcdet, "_import_project", lambda config: tmp_path)
-    (tmp_path / "config.yaml").write_text(json.dumps({**config(), "CLASS_NAMES": ["Car", "Van"]}))
-    assert openpcdet.OpenPcDetector(tmp_path / "config.yaml").classes == {1: "Car", 2: "Van"}
+    settings = EasyDict({**config(), "CLASS_NAMES": ["Car", 7]})
+    assert openpcdet.OpenPcDetector(settings).classes == {1: "Car", 2: "7"}
 
 
 def test_an_age_that_is_a_ring_or_below_zero_is_refused(detector, tmp_path):

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from torch import Tensor
 
@@ -24,6 +24,27 @@ class Guard(NamedTuple):
 
 class CannotGuard(Exception):
     """Values have left PyTorch, so what became of them is not in the trace."""
+
+
+class WithheldArray:
+    """What `tensor.numpy()` gives in a trace. Code often makes an array for a branch that it never
+    takes, so only a use of it is refused."""
+
+    def __init__(self, refusal: CannotGuard) -> None:
+        self.refusal = refusal
+
+    def __getattribute__(self, name: str) -> NoReturn:
+        """NumPy asks for `__array__`, and `isinstance` for `__class__`."""
+        raise object.__getattribute__(self, "refusal")
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise object.__getattribute__(self, "refusal")
+
+    # Any object has these. The operators that it lacks raise a TypeError with this class's name.
+    __bool__ = __eq__ = __ne__ = _refuse
+
+    def __repr__(self) -> str:
+        return "<an array that is withheld while the model is exported>"
 
 
 class Guards:

@@ -14,7 +14,7 @@ from torch import Tensor
 from onnx_bev._private_names import private
 from onnx_bev.torch._export import source_lines
 from onnx_bev.torch._export.guards.dependence import Dependence, traced_value
-from onnx_bev.torch._export.guards.recording import CannotGuard, Guards
+from onnx_bev.torch._export.guards.recording import CannotGuard, Guards, WithheldArray
 from onnx_bev.torch._export.guards.structure import Structure
 from onnx_bev.torch._export.modes import Call, Mode, tensors_in
 from onnx_bev.torch._export.source_lines import Role
@@ -40,7 +40,7 @@ _GIVE_A_BOOL: dict[str, Callable[..., Tensor]] = {
 """Each with the same answer as a tensor."""
 _GIVE_AN_INT = {"__int__", "__index__"}
 _GIVE_THE_VALUES = {"__float__", "item", "tolist"}
-_LEAVE_PYTORCH = {"numpy", "__array__", "__dlpack__", "__reduce_ex__"}
+_LEAVE_PYTORCH = {"__array__", "__dlpack__", "__reduce_ex__"}
 _LEND_ONLY_A_TYPE = {"to", "type_as", "result_type"}
 
 
@@ -58,6 +58,7 @@ class _Tracing(Mode):
     def __init__(self, inputs: Iterable[Tensor], guards: Guards) -> None:
         super().__init__()
         self._dependence, self._guards = Dependence(inputs), guards
+        self.withheld: list[CannotGuard] = []
 
     def handle(self, call: Call) -> Any:
         name = call.name
@@ -73,6 +74,12 @@ class _Tracing(Mode):
             self._fix(call.args[0].long())
         elif name in _GIVE_AN_INT or name in _GIVE_THE_VALUES:
             self._fix(call.args[0])
+        elif name == "numpy":
+            try:
+                self._refuse_or_fix(call.args[0])
+            except CannotGuard as refusal:
+                self.withheld.append(refusal)
+                return WithheldArray(refusal)
         elif name in _LEAVE_PYTORCH:
             self._refuse_or_fix(call.args[0])
         elif name == "__set__":  # `tensor.data = other`
@@ -161,7 +168,12 @@ def while_tracing(inputs: Iterable[Tensor], guards: Guards) -> Iterator[None]:
         stack.enter_context(_inlining_autograd_functions())
         stack.enter_context(Structure(mode.assume, torch.as_tensor))
         stack.enter_context(mode)
-        yield
+        try:
+            yield
+        except TypeError as error:  # from an operator or a compiled function that was given one
+            if WithheldArray.__name__ in str(error):
+                raise mode.withheld[-1] from None
+            raise
 
 
 def _inlining_autograd_functions() -> contextlib.AbstractContextManager[Any]:

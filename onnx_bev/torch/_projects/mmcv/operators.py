@@ -117,6 +117,7 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
         "dynamic_point_to_voxel_forward": reduce_by_voxel,
         "dynamic_voxelize_forward": _dynamic_voxelize_forward,
         "hard_voxelize_forward": _hard_voxelize_forward,
+        "ms_deform_attn_forward": multi_scale_deformable_attn,
     }
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 from torch import nn
 
 from onnx_bev._errors import InputError
-from onnx_bev.torch._projects.mmdetection3d.pipeline import data_set_of, type_name
+from onnx_bev.torch._projects.mmdetection3d.configs import data_sets_of, test_set, type_name
 
 _HAS_NEW_BOXES = "checkpoint_has_new_boxes"
 """A config's key for a checkpoint that was converted, or trained on a preview of release 1.0."""
@@ -56,17 +56,15 @@ def _in_config(config: Any) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each place that names the classes, with those names."""
     yield "class_names", _as_names(config.get("class_names"))
     for key in ("train_dataloader", "test_dataloader"):
-        if "dataset" in (config.get(key) or {}):
-            about = data_set_of(config[key]).get("metainfo") or {}
+        for data in data_sets_of(config.get(key) or {}):
+            about = data.get("metainfo") or {}
             yield f"the metainfo of {key}", _as_names(about.get("classes"))
 
 
 def _of_the_data_set(config: Any) -> tuple[str, ...]:
     from mmdet3d.registry import DATASETS
 
-    return _as_names(
-        DATASETS.get(type_name(data_set_of(config.test_dataloader))).METAINFO["classes"]
-    )
+    return _as_names(DATASETS.get(type_name(test_set(config))).METAINFO["classes"])
 
 
 def class_names(

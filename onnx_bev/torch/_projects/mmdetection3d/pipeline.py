@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import pickle
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import refuse
 from onnx_bev.torch._detectors import sampling
+from onnx_bev.torch._projects.mmdetection3d.configs import type_name
 
 _Settings = Mapping[str, Any]
 _Step = Callable[[Tensor], Tensor]
@@ -29,20 +33,6 @@ _AGE = 4
 """The column in which LoadPointsFromMultiSweeps keeps a point's age."""
 _CLOSE = 1.0
 """Its `remove_close` drops the points within this many metres along both x and y."""
-
-
-def type_name(settings: _Settings) -> str:
-    """A config names a class by a string, such as "mmdet.FPN", or in its newer form by itself."""
-    kind = settings["type"]
-    return kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
-
-
-def data_set_of(dataloader: Any) -> Any:
-    """The settings of a dataloader's data set, inside any wrappers such as RepeatDataset."""
-    data = dataloader.dataset
-    while "dataset" in data:
-        data = data.dataset
-    return data
 
 
 def refuse_augmentation(steps: Sequence[_Settings]) -> None:
@@ -120,10 +110,15 @@ def _in_range(range_filter: Any, points: Tensor) -> Tensor:
     return sampling.strictly_inside(points, range_filter.pcd_range.tolist())
 
 
-def _in_range_by_upstream(range_filter: Any, points: Tensor) -> Tensor:
+def _as_it_is(step: Any, points: Tensor) -> Tensor:
+    """Upstream's own code, for a step that needs only the points."""
     from mmdet3d.structures import LiDARPoints
 
-    return range_filter({"points": LiDARPoints(points, points.shape[1])})["points"].tensor
+    return step({"points": LiDARPoints(points, points.shape[1])})["points"].tensor
+
+
+def _random_states() -> bytes:
+    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
 
 
 def _moves_nothing(step: Any) -> bool:
@@ -165,7 +160,7 @@ class Pipeline:
         elif name == "PointShuffle":
             self.shuffles = True
         elif name == "PointsRangeFilter":
-            self._add_pair(_in_range_by_upstream, _in_range, TRANSFORMS.build(settings))
+            self._add_pair(_as_it_is, _in_range, TRANSFORMS.build(settings))
             self.range = [float(end) for end in settings["point_cloud_range"]]
         elif name in ("PointSample", "IndoorPointSample"):
             self._add_pair(_sample, _sample, settings)
@@ -175,7 +170,23 @@ class Pipeline:
             if not _moves_nothing(TRANSFORMS.build(settings)):
                 raise refuse("a GlobalRotScaleTrans that moves the points at test time")
         elif name not in (*_NOTES, *_LEAVE_POINTS_ALONE):
-            raise refuse(f"the step {name!r}")
+            self._add_pair(_as_it_is, _as_it_is, self._tried(name, settings))
+
+    def _tried(self, name: str, settings: _Settings) -> Any:
+        """A step that we do not know, such as a fork's. The trace follows its own code."""
+        from mmdet3d.registry import TRANSFORMS
+
+        step = TRANSFORMS.build(settings)
+        points = torch.linspace(-3, 3, 90 * len(self.used_columns)).reshape(90, -1)
+        before = _random_states()
+        try:
+            _as_it_is(step, points)
+        except Exception as error:  # it may need any part of a data set's entry
+            why = f"it does not run on points alone ({type(error).__name__}: {error})"
+            raise refuse(f"the step {name!r}", why) from None
+        if _random_states() != before:
+            raise refuse(f"the step {name!r}", "it is random")
+        return step
 
     def _add_joining(self, joiner: Any) -> None:
         if len(self.used_columns) <= _AGE:

@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from onnx_bev._errors import InputError
-from onnx_bev.torch._adapt.checkouts import needing_packages, put_on_the_path, refuse
+from onnx_bev.torch._adapt.checkouts import refuse
 from onnx_bev.torch._detectors import sampling
 from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
 from onnx_bev.torch._functions.points import voxelization
-from onnx_bev.torch._projects.openpcdet import data_sets
+from onnx_bev.torch._projects.openpcdet import configs, data_sets
 
-_BASE = "_BASE_CONFIG_"
 _FAR = 40.0
 """`sample_points` keeps all the points from this distance on."""
 _RANDOM_STEPS = ("sample_points", "shuffle_points")
@@ -42,64 +37,8 @@ _REFUSED_OPTIONS = {
 _REFUSED_MODULES = {"ImageVFE": _CAMERAS, "MPPNet": _FRAMES, "MPPNetE2E": _FRAMES}
 
 
-def _import_project(config: Path) -> Path:
-    """Returns the checkout."""
-    root = put_on_the_path("pcdet", config)
-    if root is None:
-        raise InputError(
-            f"{config} is a config of OpenPCDet, but no folder above it holds the package pcdet, "
-            "and none on PYTHONPATH does"
-        )
-    # It asks git for its version in the current folder, and git complains if that is another.
-    with needing_packages("pcdet"), mock.patch.dict(os.environ, GIT_DIR=str(root / ".git")):
-        for name in ("config", "datasets", "models"):
-            importlib.import_module(f"pcdet.{name}")
-    return root
-
-
-def _sections(settings: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in a config."""
-    if isinstance(settings, dict):
-        yield settings
-    if isinstance(settings, dict | list):
-        for part in settings.values() if isinstance(settings, dict) else settings:
-            yield from _sections(part)
-
-
-def _base_config(name: str, config: Path, root: Path) -> Path:
-    """Upstream opens it from the current folder. Failing that, try where training may have started.
-
-    The folders above the config come before the checkout, since a user's edited copy of `cfgs/`
-    has the same names as the stock one.
-    """
-    for folder in (Path(), *config.absolute().parents, root / "tools", root):
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(
-        f"{config} has the {_BASE} {name!r}, which is not in the current folder, above the "
-        f"config or in {root}; start in the folder that training was started in"
-    )
-
-
-def _read_config(path: Path, root: Path) -> Any:
-    import yaml
-    from easydict import EasyDict
-    from pcdet.config import merge_new_config
-
-    settings = yaml.safe_load(path.read_bytes())
-    for section in (section for section in _sections(settings) if _BASE in section):
-        section[_BASE] = str(_base_config(section[_BASE], path, root))
-    if not isinstance(settings, dict):
-        raise InputError(f"{path} is not a config of OpenPCDet")
-    config = EasyDict()
-    merge_new_config(config, settings)
-    if missing := [key for key in ("CLASS_NAMES", "DATA_CONFIG", "MODEL") if key not in config]:
-        raise InputError(f"{path} is not a detector's config: it has no {' and no '.join(missing)}")
-    return config
-
-
 def _refuse_what_we_lack(config: Any) -> None:
-    for section in _sections([config.MODEL, config.DATA_CONFIG]):
+    for section in configs.sections([config.MODEL, config.DATA_CONFIG]):
         if why := _REFUSED_MODULES.get(section.get("NAME", "")):
             raise refuse(section["NAME"], why)
         for option, why in _REFUSED_OPTIONS.items():
@@ -186,9 +125,8 @@ class OpenPcDetector(LidarDetector):
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
     )
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, config: Any) -> None:
         super().__init__()
-        config = _read_config(path, _import_project(path))
         _refuse_what_we_lack(config)
         from pcdet.models import build_network
 
@@ -197,7 +135,7 @@ class OpenPcDetector(LidarDetector):
         for layer in self.network.modules():
             if isinstance(layer, nn.MultiheadAttention):
                 layer.register_forward_pre_hook(_with_a_bool_mask)
-        self.classes = dict(enumerate(config.CLASS_NAMES, 1))
+        self.classes = dict(enumerate(map(str, config.CLASS_NAMES), 1))
         self.point_format = data_sets.point_format(self._data)
         self._loader = data_sets.upstream_loader(config)
         self.notes = list(_notes(self._data, loader_runs=self._loader is not None))
@@ -243,6 +181,6 @@ class OpenPcDetector(LidarDetector):
         }
 
     def _detect(self, batch: dict[str, Any]) -> BoxTensors:
-        (found,), _ = self.network(batch)
+        (found,), *_ = self.network(batch)  # then the recall, and whatever a fork adds
         boxes = data_sets.shifted(self._data, found["pred_boxes"], sign=-1)
         return boxes, found["pred_scores"], found["pred_labels"]
