@@ -10,8 +10,8 @@ are converted if they fit. Kernels may use every core.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,7 @@ from onnx_bev._compute.context import Context
 from onnx_bev._errors import InputError
 from onnx_bev._opdef.call import call
 from onnx_bev._opdef.casting import as_inputs
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.registry import operators
 from onnx_bev._ops.voxelization.rounding import widened_range
 
@@ -51,8 +52,13 @@ __all__ = [
     "voxelization",
 ]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Floats = NDArray[np.float32]
 _Ints = NDArray[np.int32]
+
+
+def _documented_as(name: str) -> Callable[[_Function], _Function]:
+    return arguments_from(operators()[name])
 
 
 def _call(name: str, inputs: Sequence[ArrayLike | None], /, **attrs: Any) -> Any:
@@ -61,6 +67,7 @@ def _call(name: str, inputs: Sequence[ArrayLike | None], /, **attrs: Any) -> Any
     return results[0] if len(results) == 1 else results
 
 
+@_documented_as("BEVPoolV3")
 def bev_pool_v3(
     depth: ArrayLike | None,
     feat: ArrayLike,
@@ -79,19 +86,6 @@ def bev_pool_v3(
 
     With None for `depth`, `ranks_depth` and `ranks_feat`, row i of `feat` goes to `ranks_bev[i]`.
 
-    Args:
-        depth: Weights of any shape, usually `[B, N, D, H, W]`; or None.
-        feat: Features `[..., c]`. Without depth, one row for each point.
-        ranks_depth: `[P]`, each point's element of the flattened `depth`; or None.
-        ranks_feat: `[P]`, each point's row of `feat`; or None.
-        ranks_bev: `[P]`, each point's cell of the flattened grid.
-        b: The batch size.
-        d: Cells along z.
-        h: Rows of the grid.
-        w: Columns of the grid.
-        c: Channels.
-        with_depth: If given, it must say whether `depth` is given.
-
     Returns:
         The grid, `[b, d, h, w, c]`.
 
@@ -102,6 +96,7 @@ def bev_pool_v3(
     return _call("BEVPoolV3", inputs, b=b, d=d, h=h, w=w, c=c, with_depth=with_depth)
 
 
+@_documented_as("BEVPoolV3Grad")
 def bev_pool_v3_grad(
     grad_out: ArrayLike,
     depth: ArrayLike | None,
@@ -114,15 +109,6 @@ def bev_pool_v3_grad(
 ) -> tuple[_Floats | None, _Floats]:
     """Compute the gradients of `bev_pool_v3`.
 
-    Args:
-        grad_out: The gradient of the grid, `[b, d, h, w, c]`.
-        depth: As given to `bev_pool_v3`.
-        feat: As given to `bev_pool_v3`.
-        ranks_depth: As given to `bev_pool_v3`.
-        ranks_feat: As given to `bev_pool_v3`.
-        ranks_bev: As given to `bev_pool_v3`.
-        with_depth: If given, it must say whether `depth` is given.
-
     Returns:
         The gradient of `depth`, or None without it, and that of `feat`.
 
@@ -133,6 +119,7 @@ def bev_pool_v3_grad(
     return _call("BEVPoolV3Grad", inputs, with_depth=with_depth)
 
 
+@_documented_as("StackBallQuery")
 def stack_ball_query(
     xyz: ArrayLike,
     center_xyz: ArrayLike,
@@ -144,15 +131,6 @@ def stack_ball_query(
     min_radius: float = 0.0,
 ) -> _Ints:
     """Find the first points, in input order, within a radius of each centre.
-
-    Args:
-        xyz: The points of all frames, `[3, N]`: a row for each coordinate.
-        center_xyz: The centres of all frames, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        max_radius: The radius of the balls.
-        sample_num: Points to find for each ball.
-        min_radius: Points nearer than this are left out, unless they are at the centre itself.
 
     Returns:
         `[M, sample_num]` indices, counted within the frame. The rest of a row repeats its first
@@ -166,6 +144,7 @@ def stack_ball_query(
     return _call("StackBallQuery", inputs, **attrs)
 
 
+@_documented_as("Gaussian")
 def gaussian(
     gt_boxes: ArrayLike,
     *,
@@ -183,21 +162,6 @@ def gaussian(
     flip_angle: bool,
 ) -> tuple[_Ints, _Ints, NDArray[np.uint8], _Ints, _Floats]:
     """Encode ground-truth boxes as CenterPoint's training targets.
-
-    Args:
-        gt_boxes: `[K, N]`, a column for each box: x, y, z, dx, dy, dz, yaw, then any extras.
-        feature_map_stride: Voxels along one cell of the map.
-        gaussian_overlap: The overlap that sets a box's radius, between 0 and 1.
-        min_radius: The least radius, in cells.
-        num_max_objs: Boxes to keep. The last three results are padded to this length.
-        voxel_size_x: A voxel's size along x.
-        voxel_size_y: A voxel's size along y.
-        pc_range_x: The least x on the map.
-        pc_range_y: The least y on the map.
-        feature_map_size_x: Columns of the map.
-        feature_map_size_y: Rows of the map.
-        norm_bbox: Whether to store the logarithms of the sizes.
-        flip_angle: Whether to store the yaw's cosine before its sine.
 
     Returns:
         With `n = min(N, num_max_objs)`: each centre's cell `[2, n]`, its radius `[n]`, a mask of
@@ -225,6 +189,7 @@ def gaussian(
     )
 
 
+@_documented_as("DrawGaussianToHeatmap")
 def draw_gaussian_to_heatmap(
     mask: ArrayLike,
     cur_class_id: ArrayLike,
@@ -236,15 +201,6 @@ def draw_gaussian_to_heatmap(
     feature_map_size_y: int,
 ) -> _Floats:
     """Draw the boxes that `gaussian` encoded, each on its class's plane.
-
-    Args:
-        mask: At least `[n]`. A box with 0 is skipped.
-        cur_class_id: At least `[n]` class ids, from 1. A box with a lower one is skipped.
-        center_int: `[2, n]` cells, as x then y.
-        radius: `[n]` radii in cells.
-        num_classes: Planes of the heatmap.
-        feature_map_size_x: Columns of the map.
-        feature_map_size_y: Rows of the map.
 
     Returns:
         The heatmap, `[num_classes, feature_map_size_y, feature_map_size_x]`.
@@ -261,15 +217,11 @@ def draw_gaussian_to_heatmap(
     )
 
 
+@_documented_as("SelectWithBytesMask")
 def select_with_bytes_mask(
     src0: ArrayLike, src1: ArrayLike, mask: ArrayLike
 ) -> NDArray[np.floating[Any]]:
     """Choose between a matrix `[R, C]` and a scalar, element by element.
-
-    Args:
-        src0: Taken where the mask is zero. It is either the matrix or the scalar.
-        src1: Taken elsewhere. It is the other one.
-        mask: Integers or bools, `[R, C]` or wider.
 
     Returns:
         The selection, `[R, C]`.
@@ -280,6 +232,7 @@ def select_with_bytes_mask(
     return _call("SelectWithBytesMask", (src0, src1, mask))
 
 
+@_documented_as("Voxelization")
 def voxelization(
     points: ArrayLike,
     voxel_size: ArrayLike,
@@ -293,13 +246,8 @@ def voxelization(
     """Group points into voxels, which are numbered by first appearance.
 
     Args:
-        points: `[N, C]`: x, y, z, then any features.
-        voxel_size: A voxel's size along x, y and z.
         coors_range: The least x, y and z of the grid, then the greatest. As in MMCV and spconv, a
             range of 2.5 voxels has 3 cells. The node gives it 2.
-        max_points: Points kept in a voxel.
-        max_voxels: Voxels kept.
-        deterministic: No effect: the result always is.
         padded: Whether to return the node's outputs, which have `max_voxels` rows.
 
     Returns:
@@ -325,15 +273,11 @@ def voxelization(
     return tuple(array[: voxel_num[0]] for array in rows)
 
 
+@_documented_as("DynamicScatter")
 def dynamic_scatter(
     feats: ArrayLike, coors: ArrayLike, reduce_type: str = "max"
 ) -> tuple[NDArray[np.floating[Any]], _Ints, _Ints, _Ints]:
     """Reduce the features of the points that share a voxel.
-
-    Args:
-        feats: `[N, C]`.
-        coors: `[N, K]`, each point's voxel. A point with a negative coordinate is dropped.
-        reduce_type: "sum", "mean" or "max".
 
     Returns:
         For the V distinct voxels, in sorted order: their features `[V, C]`, their coordinates
@@ -345,15 +289,11 @@ def dynamic_scatter(
     return _call("DynamicScatter", (feats, coors), reduce_type=reduce_type)
 
 
+@_documented_as("FurthestPointSampling")
 def furthest_point_sampling(
     point_xyz: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int
 ) -> _Ints:
     """Pick points that are far apart, starting with point 0.
-
-    Args:
-        point_xyz: `[B, 3, N]`: a row for each coordinate.
-        nearest_temp: `[B, N]` squared distances to start from; 1e10 if omitted.
-        num_points: Points to pick. It may exceed N.
 
     Returns:
         `[B, num_points]` indices, in the order picked.
@@ -365,12 +305,12 @@ def furthest_point_sampling(
     return _call("FurthestPointSampling", inputs, num_points=num_points)
 
 
+@_documented_as("FurthestPointSampling")
 def furthest_point_sample(points_xyz: ArrayLike, num_points: int) -> _Ints:
     """`furthest_point_sampling` in MMCV's layout.
 
     Args:
         points_xyz: `[B, N, 3]`.
-        num_points: Points to pick.
 
     Returns:
         `[B, num_points]` indices, in the order picked.
@@ -387,15 +327,11 @@ def furthest_point_sample(points_xyz: ArrayLike, num_points: int) -> _Ints:
     return furthest_point_sampling(points.swapaxes(1, 2), num_points=num_points)
 
 
+@_documented_as("FurthestPointSamplingWithDist")
 def furthest_point_sampling_with_dist(
     points_dist: ArrayLike, nearest_temp: ArrayLike | None = None, *, num_points: int
 ) -> _Ints:
     """Pick points that are far apart by a table of their distances, starting with point 0.
-
-    Args:
-        points_dist: `[B, N, N]`. Row i has the distances to point i. NaN is passed over.
-        nearest_temp: `[B, N]` distances to start from; 1e10 if omitted.
-        num_points: Points to pick. It may exceed N.
 
     Returns:
         `[B, num_points]` indices, in the order picked.
@@ -407,6 +343,7 @@ def furthest_point_sampling_with_dist(
     return _call("FurthestPointSamplingWithDist", inputs, num_points=num_points)
 
 
+@_documented_as("StackGroupPoints")
 def stack_group_points(
     features: ArrayLike,
     features_batch_cnt: ArrayLike,
@@ -414,12 +351,6 @@ def stack_group_points(
     indices_batch_cnt: ArrayLike,
 ) -> NDArray[np.floating[Any]]:
     """Gather the features of each ball's points.
-
-    Args:
-        features: `[N, C]`, for the points of all frames.
-        features_batch_cnt: `[B]`, the points in each frame.
-        indices: `[M, S]`, as `stack_ball_query` returns them.
-        indices_batch_cnt: `[B]`, the balls in each frame.
 
     Returns:
         `[M, C, S]`, with zeros for a ball whose indices start with -1.
@@ -431,6 +362,7 @@ def stack_group_points(
     return _call("StackGroupPoints", inputs)
 
 
+@_documented_as("StackGroupPoints")
 def grouping_operation(
     features: ArrayLike,
     indices: ArrayLike,
@@ -438,12 +370,6 @@ def grouping_operation(
     indices_batch_cnt: ArrayLike,
 ) -> NDArray[np.floating[Any]]:
     """`stack_group_points` in MMCV's order of arguments.
-
-    Args:
-        features: `[N, C]`, for the points of all frames.
-        indices: `[M, S]`, as `stack_ball_query` returns them.
-        features_batch_cnt: `[B]`, the points in each frame.
-        indices_batch_cnt: `[B]`, the balls in each frame.
 
     Returns:
         `[M, C, S]`, with zeros for a ball whose indices start with -1.
@@ -454,13 +380,9 @@ def grouping_operation(
     return stack_group_points(features, features_batch_cnt, indices, indices_batch_cnt)
 
 
+@_documented_as("PointsInBox")
 def points_in_box(boxes: ArrayLike, pts: ArrayLike, *, margin: float = 0.0) -> _Ints:
     """Find the first box that holds each point.
-
-    Args:
-        boxes: `[B, 7, T]`, a column for each box: its middle's x, y, z, then dx, dy, dz and yaw.
-        pts: `[B, N, 3]`.
-        margin: How far beyond its sides a box reaches.
 
     Returns:
         `[B, N]`, with -1 for a point in no box.
@@ -471,6 +393,7 @@ def points_in_box(boxes: ArrayLike, pts: ArrayLike, *, margin: float = 0.0) -> _
     return _call("PointsInBox", (boxes, pts), margin=margin)
 
 
+@_documented_as("BoxesOverlapBev")
 def boxes_overlap_bev(
     boxes_a: ArrayLike,
     boxes_b: ArrayLike,
@@ -482,16 +405,6 @@ def boxes_overlap_bev(
     margin: float = 1e-5,
 ) -> _Floats:
     """Measure how much boxes overlap in the x-y plane.
-
-    Args:
-        boxes_a: `[N, 5]` or `[N, 7]`.
-        boxes_b: `[M, 5]` or `[M, 7]`.
-        format_flag: 1 if a box is x, y, dx, dy, yaw; 3 if it is x, y, z, dx, dy, dz, yaw.
-        clockwise: The yaw turns from x towards y, which is clockwise in an image.
-        mode_flag: 0 for the shared area, 1 for the IoU, and 2 for the shared area over that of the
-            box of `boxes_a`.
-        aligned: Compare only row i with row i.
-        margin: No effect. Only 1e-5 is accepted.
 
     Returns:
         `[N, M]`, or `[N]` if aligned.
@@ -510,13 +423,9 @@ def boxes_overlap_bev(
     )
 
 
+@_documented_as("RotatedBoxNms")
 def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -> NDArray[np.int64]:
     """Drop the boxes that overlap a better one in the x-y plane. `nms3d` is the same function.
-
-    Args:
-        boxes: `[N, 7]`: x, y, z, dx, dy, dz, and the yaw counter-clockwise.
-        scores: `[N]`; higher is better.
-        iou_threshold: The greatest IoU that two kept boxes may have, from 0 to 1.
 
     Returns:
         The indices of the kept boxes, best first.
@@ -530,6 +439,7 @@ def rotated_box_nms(boxes: ArrayLike, scores: ArrayLike, iou_threshold: float) -
 nms3d = rotated_box_nms
 
 
+@_documented_as("MultiScaleDeformableAttn")
 def multi_scale_deformable_attn(
     value: ArrayLike,
     value_spatial_shapes: ArrayLike,
@@ -541,11 +451,6 @@ def multi_scale_deformable_attn(
     """Sum weighted bilinear samples of several feature maps.
 
     Args:
-        value: `[B, K, heads, C]`: the pixels of all L levels, flattened and joined.
-        value_spatial_shapes: `[L, 2]`, each level's h and w.
-        value_level_start_index: `[L]`, each level's first pixel in `value`.
-        sampling_locations: `[B, Q, heads, L, P, 2]`, as x and y from 0 to 1 across a level.
-        attention_weights: `[B, Q, heads, L, P]`.
         im2col_step: No effect.
 
     Returns:
@@ -559,6 +464,7 @@ def multi_scale_deformable_attn(
     return _call("MultiScaleDeformableAttn", inputs)
 
 
+@_documented_as("SparseNeighbors")
 def sparse_neighbors(
     indices: ArrayLike,
     *,
@@ -570,15 +476,6 @@ def sparse_neighbors(
     submanifold: bool = False,
 ) -> tuple[_Ints, _Ints]:
     """Build the table that `sparse_conv` reads.
-
-    Args:
-        indices: `[N, 1 + D]`: each occupied cell's batch, then its D = 2 or 3 coordinates.
-        spatial_shape: The grid's D sizes.
-        kernel_shape: The kernel's D sizes, which make K taps.
-        strides: Ones if None.
-        pads: On both sides of each axis. Zeros if None.
-        dilations: Ones if None.
-        submanifold: Keep the input's cells and centre the kernel.
 
     Returns:
         `neighbors` `[M, K]`, the input row under each tap or -1, and `out_indices` `[M, 1 + D]`.
@@ -598,16 +495,11 @@ def sparse_neighbors(
     )
 
 
+@_documented_as("SparseConv")
 def sparse_conv(
     features: ArrayLike, neighbors: ArrayLike, weight: ArrayLike, bias: ArrayLike | None = None
 ) -> NDArray[np.floating]:
     """Convolve the features of a grid's occupied cells.
-
-    Args:
-        features: `[N, Cin]`.
-        neighbors: `[M, K]`, from `sparse_neighbors`.
-        weight: `[Cout, *kernel, Cin]`.
-        bias: `[Cout]`, or None.
 
     Returns:
         `[M, Cout]`: float16 if all float inputs are, and else float32.
@@ -618,6 +510,7 @@ def sparse_conv(
     return _call("SparseConv", (features, neighbors, weight, bias))
 
 
+@_documented_as("StackKnn")
 def stack_knn(
     xyz: ArrayLike,
     center_xyz: ArrayLike,
@@ -627,13 +520,6 @@ def stack_knn(
     k: int,
 ) -> tuple[_Ints, _Floats]:
     """Find each centre's nearest points.
-
-    Args:
-        xyz: The points as `[3, N]`.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        k: The points to find.
 
     Returns:
         Indices within the frame and squared distances, both `[M, k]`, the nearest first. Places
@@ -646,6 +532,7 @@ def stack_knn(
     return _call("StackKnn", inputs, k=k)
 
 
+@_documented_as("VoxelQuery")
 def voxel_query(
     xyz: ArrayLike,
     center_xyz: ArrayLike,
@@ -657,15 +544,6 @@ def voxel_query(
     sample_num: int,
 ) -> _Ints:
     """Find the first voxels within a radius of each centre, among the cells around it.
-
-    Args:
-        xyz: `[N, 3]`, the position of each voxel.
-        center_xyz: The centres, `[M, 3]`.
-        center_coords: `[M, 4]`: each centre's frame, and its cell as z, y, x.
-        point_indices: `[B, Z, Y, X]`, each cell's row of `xyz`, or a negative number.
-        max_range: The cells to visit on each side, along z, y and x.
-        max_radius: The radius of the balls, which is inclusive.
-        sample_num: The voxels to find for each centre.
 
     Returns:
         Rows of `xyz`, `[M, sample_num]`. A row is filled up with its first hit, and an empty ball
@@ -679,15 +557,11 @@ def voxel_query(
     return _call("VoxelQuery", inputs, **attrs)
 
 
+@_documented_as("StackFurthestPointSampling")
 def stack_furthest_point_sampling(
     xyz: ArrayLike, xyz_batch_cnt: ArrayLike, sample_batch_cnt: ArrayLike
 ) -> _Ints:
     """Pick points that are far apart, in frames of different sizes.
-
-    Args:
-        xyz: The points as `[3, N]`.
-        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
-        sample_batch_cnt: `[B]`, how many to pick from each frame.
 
     Returns:
         Columns of `xyz`, frame by frame. Each frame starts with its first point.
@@ -698,6 +572,7 @@ def stack_furthest_point_sampling(
     return _call("StackFurthestPointSampling", (xyz, xyz_batch_cnt, sample_batch_cnt))
 
 
+@_documented_as("VectorPool")
 def vector_pool(
     xyz: ArrayLike,
     center_xyz: ArrayLike,
@@ -712,18 +587,6 @@ def vector_pool(
     first: bool = False,
 ) -> tuple[_Floats, _Floats, _Ints]:
     """Average the points around each centre, in the cells of a small grid.
-
-    Args:
-        xyz: The points as `[3, N]`.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        features: `[N, C]`.
-        grid: The cells along x, y and z, which make G cells with x slowest.
-        max_distance: Half the edge of the cube that the grid covers.
-        ball: Take only the points in the ball inside that cube.
-        sample_num: The most points that a centre accepts, in input order; 0 for no limit.
-        first: Each cell accepts only its first point.
 
     Returns:
         Each cell's mean features `[M, G, C]`, mean offset from the centre `[M, G, 3]`, and number
@@ -743,6 +606,7 @@ def vector_pool(
     )
 
 
+@_documented_as("StackLocalKnn")
 def stack_local_knn(
     xyz: ArrayLike,
     center_xyz: ArrayLike,
@@ -756,17 +620,6 @@ def stack_local_knn(
     max_candidates: int,
 ) -> tuple[_Ints, _Floats]:
     """Find each query's nearest points, among those around its centre.
-
-    Args:
-        xyz: The points as `[3, N]`.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame of the batch.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        query_xyz: Each centre's queries, `[M, G, 3]`.
-        k: The points to find.
-        max_distance: Half the edge of the cube around a centre in which its candidates lie.
-        ball: Take only the points in the ball inside that cube.
-        max_candidates: The most candidates of a centre. The first in input order count.
 
     Returns:
         Indices within the frame and squared distances, both `[M, G, k]`, the nearest first. Places

@@ -31,7 +31,12 @@ centre, clipped to the map, the plane keeps the greater of its value and
 `exp(-(i*i + j*j) / (2*s*s))`, with `s = (2*radius + 1) / 6`.""",
     inputs=(
         TensorSpec("mask", U8, ("masks",), "0 skips a box. At least n long."),
-        TensorSpec("cur_class_id", I32, ("ids",), "Class ids, from 1. At least n long."),
+        TensorSpec(
+            "cur_class_id",
+            I32,
+            ("ids",),
+            "Class ids, from 1; a lower one skips the box. At least n long.",
+        ),
         TensorSpec(
             "center_int",
             I32,

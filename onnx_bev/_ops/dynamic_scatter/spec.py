@@ -27,7 +27,8 @@ A maximum can be negative. It ignores NaN, and is minus infinity where there is 
             "coors",
             I32,
             ("N", "K"),
-            f"Each point's voxel, such as frame, z, y, x (1 <= K <= {MOST_COORDINATES}).",
+            f"Each point's voxel, such as frame, z, y, x (1 <= K <= {MOST_COORDINATES}). "
+            "A point with a negative coordinate is dropped.",
         ),
     ),
     outputs=(

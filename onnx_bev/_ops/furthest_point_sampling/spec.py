@@ -38,7 +38,7 @@ N = 0, a coordinate that is not finite, and a negative or NaN starting distance 
         ),
     ),
     outputs=(TensorSpec("index", I32, ("B", "num_points"), "The points taken, in order."),),
-    attributes=(positive("num_points", "Points to take."),),
+    attributes=(positive("num_points", "Points to take. It may exceed N."),),
     rule=lambda sizes: sizes.at_least("point_xyz", "N", 1, "there is no point to start from"),
     checks=(finite("point_xyz"), Check(("nearest_temp",), _check_distances)),
     upstream="""Ascend's `FurthestPointSampling`, which requires `nearest_temp`. float16 is

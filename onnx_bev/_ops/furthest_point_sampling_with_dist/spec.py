@@ -16,7 +16,11 @@ be negative or infinite, and NaN is passed over. `num_points` may exceed N. N = 
 NaN starting distance, are errors.""",
     inputs=(
         TensorSpec(
-            "points_dist", F32, ("B", "N", "N"), "The distance of every pair.", position=True
+            "points_dist",
+            F32,
+            ("B", "N", "N"),
+            "Row i has the distances to point i. NaN is passed over.",
+            position=True,
         ),
         dataclasses.replace(
             _BY_POSITION.inputs[1], types=F32, doc="Starting distances; 1e10 if omitted."

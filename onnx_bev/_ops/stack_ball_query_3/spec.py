@@ -6,7 +6,12 @@ from onnx_bev._opdef import FLOAT, Attribute
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
 
 _MIN_RADIUS = Attribute(
-    "min_radius", FLOAT, "Radius of the hollow in each ball.", low=0, required=False, default=0.0
+    "min_radius",
+    FLOAT,
+    "Points nearer than this are left out, unless they are at the centre itself.",
+    low=0,
+    required=False,
+    default=0.0,
 )
 
 STACK_BALL_QUERY_3 = dataclasses.replace(

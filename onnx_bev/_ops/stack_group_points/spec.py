@@ -28,7 +28,12 @@ is.""",
     inputs=(
         TensorSpec("features", FLOATS, ("N", "C"), "One row for each point."),
         TensorSpec("features_batch_cnt", COUNTS, ("B",), "Points in each frame; they add up to N."),
-        TensorSpec("indices", Types("J", COUNTS.dtypes), ("M", "S"), "Rows, local to the frame."),
+        TensorSpec(
+            "indices",
+            Types("J", COUNTS.dtypes),
+            ("M", "S"),
+            "Rows, local to the frame, as a ball query gives them.",
+        ),
         TensorSpec("indices_batch_cnt", COUNTS, ("B",), "Balls in each frame; they add up to M."),
     ),
     outputs=(TensorSpec("y", FLOATS, ("M", "C", "S"), "The grouped features."),),

@@ -27,7 +27,9 @@ no neighbour starts with -1.""",
         positive("k", "Points to find. The kernel is made for a few."),
         MAX_DISTANCE,
         BALL,
-        positive("max_candidates", "The most candidates of a centre."),
+        positive(
+            "max_candidates", "The most candidates of a centre. The first in input order count."
+        ),
     ),
     checks=STACK_KNN.checks,
     upstream="""The schema is ours, after OpenPCDet's `three_nn_for_vector_pool_by_two_step`. That

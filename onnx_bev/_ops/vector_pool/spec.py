@@ -40,7 +40,7 @@ Results are means over each cell's accepted points, and zero in an empty cell.""
         TensorSpec("counts", I32, ("M", "G"), "The points that each cell accepted."),
     ),
     attributes=(
-        Attribute("grid", INT_LIST, "Cells along x, y and z.", low=1),
+        Attribute("grid", INT_LIST, "Cells along x, y and z: G in all, with x slowest.", low=1),
         MAX_DISTANCE,
         BALL,
         Attribute(
@@ -51,7 +51,9 @@ Results are means over each cell's accepted points, and zero in an empty cell.""
             required=False,
             default=0,
         ),
-        Attribute("first", BOOL, "Whether a cell accepts one point.", required=False, default=0),
+        Attribute(
+            "first", BOOL, "Whether a cell accepts only its first point.", required=False, default=0
+        ),
     ),
     rule=_rule,
     checks=STACK_BALL_QUERY.checks,

@@ -62,7 +62,9 @@ with no hit is `[-1, 0, 0, ...]`. NaN and infinite coordinates never hit.""",
     outputs=(TensorSpec("idx", I32, ("M", "sample_num"), "The voxels of each ball."),),
     attributes=(
         Attribute("max_range", INT_LIST, "Cells to visit on each side, along z, y and x.", low=0),
-        Attribute("max_radius", FLOAT, "Radius of the balls.", low=0, high=1e18),
+        Attribute(
+            "max_radius", FLOAT, "Radius of the balls, which is inclusive.", low=0, high=1e18
+        ),
         positive("sample_num", "Voxels per ball."),
     ),
     rule=_rule,

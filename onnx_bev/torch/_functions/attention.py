@@ -7,6 +7,7 @@ from torch import Tensor
 
 from onnx_bev._compute.context import Context
 from onnx_bev._opdef.call import widened
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.multi_scale_deformable_attn.spec import MULTI_SCALE_DEFORMABLE_ATTN
 from onnx_bev.torch._binding.apply import apply, require
 from onnx_bev.torch._binding.library import differentiable
@@ -14,6 +15,7 @@ from onnx_bev.torch._binding.library import differentiable
 __all__ = ["deformable_aggregation", "multi_scale_deformable_attn"]
 
 
+@arguments_from(MULTI_SCALE_DEFORMABLE_ATTN)
 def multi_scale_deformable_attn(
     value: Tensor,
     value_spatial_shapes: Tensor,
@@ -27,11 +29,6 @@ def multi_scale_deformable_attn(
     It exports as MultiScaleDeformableAttn.
 
     Args:
-        value: `[B, K, heads, C]`.
-        value_spatial_shapes: `[L, 2]`, each level's h and w.
-        value_level_start_index: `[L]`.
-        sampling_locations: `[B, Q, heads, L, P, 2]`, x and y from 0 to 1.
-        attention_weights: `[B, Q, heads, L, P]`.
         im2col_step: No effect.
 
     Returns:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.draw_gaussian_to_heatmap.spec import DRAW_GAUSSIAN_TO_HEATMAP
 from onnx_bev._ops.gaussian.spec import GAUSSIAN
 from onnx_bev.torch._binding.apply import apply, require
@@ -12,6 +13,7 @@ from onnx_bev.torch._binding.apply import apply, require
 __all__ = ["npu_draw_gaussian_to_heatmap", "npu_gaussian"]
 
 
+@arguments_from(GAUSSIAN, out_size_factor="feature_map_stride", max_objs="num_max_objs")
 def npu_gaussian(
     boxes: Tensor,
     out_size_factor: int,
@@ -34,19 +36,7 @@ def npu_gaussian(
 
     Args:
         boxes: `[N, K]`: x, y, z, dx, dy, dz, yaw, then any extras.
-        out_size_factor: Voxels for each cell of the map.
-        gaussian_overlap: The overlap that sets the radius, between 0 and 1.
-        min_radius: The least radius, in cells.
-        voxel_size_x: A voxel's size along x.
-        voxel_size_y: A voxel's size along y.
-        pc_range_x: The least x of the map.
-        pc_range_y: The least y of the map.
-        feature_map_size_x: The map's columns.
-        feature_map_size_y: The map's rows.
-        norm_bbox: Store the logarithms of the sizes.
         with_velocity: No effect, as upstream: every column after the yaw is kept.
-        flip_angle: Store the cosine before the sine.
-        max_objs: The boxes to keep, and the padded length.
 
     Returns:
         With `n = min(N, max_objs)`: `center_int` `[n, 2]`, `radius` `[n]`, `mask` `[max_objs]`,
@@ -76,6 +66,7 @@ def npu_gaussian(
     return center_int.t().contiguous(), radius, mask, ind.long(), anno_box
 
 
+@arguments_from(DRAW_GAUSSIAN_TO_HEATMAP)
 def npu_draw_gaussian_to_heatmap(
     mask: Tensor,
     cur_class_id: Tensor,
@@ -90,13 +81,7 @@ def npu_draw_gaussian_to_heatmap(
     It exports as DrawGaussianToHeatmap.
 
     Args:
-        mask: At least n long. 0 skips a box.
-        cur_class_id: At least n long. Class ids start at 1, and a lower one skips the box.
         center_int: `[2, n]`. As upstream, that is the transpose of what `npu_gaussian` returns.
-        radius: `[n]`, in cells.
-        feature_map_size_x: The map's columns.
-        feature_map_size_y: The map's rows.
-        num_classes: The planes.
 
     Returns:
         The heatmap, `[num_classes, feature_map_size_y, feature_map_size_x]`.

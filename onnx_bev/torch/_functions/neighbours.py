@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.stack_knn.spec import STACK_KNN
 from onnx_bev.torch._binding.apply import apply, require
 from onnx_bev.torch._functions.points import equal_counts, grouping_operation, unstack
@@ -12,6 +13,7 @@ from onnx_bev.torch._functions.points import equal_counts, grouping_operation, u
 __all__ = ["gather_points", "knn", "stack_knn", "three_interpolate", "three_nn"]
 
 
+@arguments_from(STACK_KNN)
 def stack_knn(
     k: int, xyz: Tensor, center_xyz: Tensor, xyz_batch_cnt: Tensor, center_xyz_batch_cnt: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -20,11 +22,7 @@ def stack_knn(
     It exports as StackKnn.
 
     Args:
-        k: The points to find.
         xyz: The points, `[N, 3]`.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
 
     Returns:
         int32 indices within the frame and float32 squared distances, both `[M, k]`, the nearest

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.rotated_box_nms.spec import ROTATED_BOX_NMS
 from onnx_bev.torch._binding.apply import apply, is_eager, require
 
@@ -14,15 +15,14 @@ __all__ = ["multiclass_nms3d", "nms3d", "nms_rotated"]
 _LARGEST = torch.finfo(torch.float32).max
 
 
+@arguments_from(ROTATED_BOX_NMS)
 def nms3d(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """MMCV's `nms3d`: suppress boxes that overlap a better one in the x-y plane.
 
     It exports as RotatedBoxNms.
 
     Args:
-        boxes: `[N, 7]`: x, y, z, dx, dy, dz and yaw.
         scores: `[N]`; higher is better. They may be infinite.
-        iou_threshold: The greatest IoU that two kept boxes may have.
 
     Returns:
         The int64 indices of the kept boxes, best first.

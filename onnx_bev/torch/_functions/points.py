@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.furthest_point_sampling.spec import FURTHEST_POINT_SAMPLING
 from onnx_bev._ops.furthest_point_sampling_with_dist.spec import FURTHEST_POINT_SAMPLING_WITH_DIST
 from onnx_bev._ops.stack_ball_query.spec import STACK_BALL_QUERY
@@ -97,6 +98,7 @@ def _batched_ball_query(
     return unstack(torch.where(idx < 0, 0, idx), centers)
 
 
+@arguments_from(FURTHEST_POINT_SAMPLING)
 def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     """MMCV's `furthest_point_sample`: pick points that are far apart, starting with the first.
 
@@ -104,7 +106,6 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
 
     Args:
         points_xyz: `[B, N, 3]`.
-        num_points: How many to pick. It may exceed N.
 
     Returns:
         int32 indices, `[B, num_points]`.
@@ -116,14 +117,11 @@ def furthest_point_sample(points_xyz: Tensor, num_points: int) -> Tensor:
     return apply(FURTHEST_POINT_SAMPLING, points_xyz.transpose(1, 2), None, num_points=num_points)
 
 
+@arguments_from(FURTHEST_POINT_SAMPLING_WITH_DIST)
 def furthest_point_sample_with_dist(points_dist: Tensor, num_points: int) -> Tensor:
     """MMCV's `furthest_point_sample_with_dist`: pick points that are far apart, by any distance.
 
     It exports as FurthestPointSamplingWithDist.
-
-    Args:
-        points_dist: `[B, N, N]`, the distance of every pair.
-        num_points: How many to pick, starting with the first. It may exceed N.
 
     Returns:
         int32 indices, `[B, num_points]`.
@@ -218,6 +216,7 @@ def _cells(points: Tensor, size: Tensor, bounds: Tensor) -> Tensor:
     return torch.where(on_grid, cells, -1.0).int()[:, [2, 1, 0]]
 
 
+@arguments_from(VOXELIZATION)
 def voxelization(
     points: Tensor,
     voxel_size: Sequence[float] | Tensor,
@@ -234,12 +233,7 @@ def voxelization(
     It exports as Voxelization.
 
     Args:
-        points: `[N, C]`: x, y, z, then any features.
-        voxel_size: Along x, y and z.
         coors_range: The least x, y and z, then the greatest. A range of 2.5 voxels has 3 cells.
-        max_points: The points kept in a voxel.
-        max_voxels: The voxels kept.
-        deterministic: No effect: the result always is.
 
     Returns:
         For the V voxels found: `voxels` `[V, max_points, C]`, `coors` `[V, 3]` as z, y, x, and

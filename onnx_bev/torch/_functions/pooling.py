@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev._errors import InputError
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.bev_pool_v3.spec import BEV_POOL_V3
 from onnx_bev._ops.bev_pool_v3_grad.spec import BEV_POOL_V3_GRAD
 from onnx_bev.torch._binding.apply import apply, is_eager, plain, require
@@ -28,6 +29,7 @@ def _cells(coords: Tensor, b: int, d: int, h: int, w: int) -> Tensor:
     return torch.where(outside, REFUSED_RANK, ((item * d + level) * h + row) * w + column).int()
 
 
+@arguments_from(BEV_POOL_V3)
 def bev_pool_v3(
     depth: Tensor | None,
     feat: Tensor,
@@ -41,10 +43,7 @@ def bev_pool_v3(
     It exports as BEVPoolV3.
 
     Args:
-        depth: Usually `[B, N, D, H, W]`, or None.
         feat: `[..., C]`; without depth, `[P, C]`.
-        ranks_depth: `[P]` elements of `depth`, or None without it.
-        ranks_feat: `[P]` rows of `feat`, or None without depth.
         ranks_bev: `[P]` cells, in any order; without depth, `[P, 4]` coordinates as h, w, d, b.
         bev_feat_shape: The grid's (B, D, H, W, C). As upstream, C is taken from `feat`. An
             export fixes all five, and its file fails on inputs that call for others.
@@ -145,6 +144,7 @@ def bev_pool(feats: Tensor, coords: Tensor, B: int, D: int, H: int, W: int) -> T
     return bev_pool_v3(None, feats, None, None, coords, (B, D, H, W, feats.shape[-1]))
 
 
+@arguments_from(BEV_POOL_V3_GRAD)
 def bev_pool_v3_grad(
     grad_out: Tensor,
     depth: Tensor | None,
@@ -156,14 +156,6 @@ def bev_pool_v3_grad(
     """The BEVPoolV3Grad operator, which autograd calls for you.
 
     It exports as BEVPoolV3Grad.
-
-    Args:
-        grad_out: The gradient of the grid as the node has it, `[B, D, H, W, C]`.
-        depth: As given to `bev_pool_v3`.
-        feat: As given to `bev_pool_v3`.
-        ranks_depth: As given to `bev_pool_v3`.
-        ranks_feat: As given to `bev_pool_v3`.
-        ranks_bev: `[P]` cells, also without depth.
 
     Returns:
         The gradients of `depth`, or None without it, and of `feat`.

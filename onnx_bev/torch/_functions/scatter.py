@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.dynamic_scatter.spec import DYNAMIC_SCATTER
 from onnx_bev.torch._binding.apply import apply, assume_some_rows
 from onnx_bev.torch._binding.library import differentiable
@@ -13,6 +14,7 @@ from onnx_bev.torch._binding.library import differentiable
 __all__ = ["dynamic_scatter"]
 
 
+@arguments_from(DYNAMIC_SCATTER)
 def dynamic_scatter(
     feats: Tensor, coors: Tensor, reduce_type: str = "max"
 ) -> tuple[Tensor, Tensor]:
@@ -21,8 +23,6 @@ def dynamic_scatter(
     It exports as DynamicScatter.
 
     Args:
-        feats: `[N, C]`.
-        coors: `[N, K]` integers, each point's voxel. A point with a negative one is dropped.
         reduce_type: "sum", "mean" or "max". The first point to reach a maximum gets its gradient.
 
     Returns:

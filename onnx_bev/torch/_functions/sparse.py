@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.sparse_conv.spec import SPARSE_CONV
 from onnx_bev._ops.sparse_neighbors.spec import SPARSE_NEIGHBORS
 from onnx_bev.torch._binding.apply import apply, assume_some_rows
@@ -15,6 +16,7 @@ from onnx_bev.torch._binding.library import differentiable
 __all__ = ["sparse_conv", "sparse_neighbors"]
 
 
+@arguments_from(SPARSE_NEIGHBORS)
 def sparse_neighbors(
     indices: Tensor,
     *,
@@ -28,15 +30,6 @@ def sparse_neighbors(
     """Build the table that `sparse_conv` reads.
 
     It exports as SparseNeighbors.
-
-    Args:
-        indices: `[N, 1 + D]`: each occupied cell's batch, then its D = 2 or 3 coordinates.
-        spatial_shape: The grid's D sizes.
-        kernel_shape: The kernel's D sizes, which make K taps.
-        strides: Ones if None.
-        pads: On both sides of each axis. Zeros if None.
-        dilations: Ones if None.
-        submanifold: Keep the input's cells and centre the kernel.
 
     Returns:
         `neighbors` `[M, K]`, the input row under each tap or -1, and `out_indices` `[M, 1 + D]`.
@@ -60,18 +53,13 @@ def sparse_neighbors(
     return neighbors, out_indices
 
 
+@arguments_from(SPARSE_CONV)
 def sparse_conv(
     features: Tensor, neighbors: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """Convolve the features of a grid's occupied cells. Differentiable in its float inputs.
 
     It exports as SparseConv.
-
-    Args:
-        features: `[N, Cin]`.
-        neighbors: `[M, K]`, from `sparse_neighbors`.
-        weight: `[Cout, *kernel, Cin]`.
-        bias: `[Cout]`, or None.
 
     Returns:
         `[M, Cout]`, in the type of `features`.

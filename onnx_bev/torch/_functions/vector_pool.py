@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from onnx_bev._opdef.call import widened
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.stack_local_knn.spec import STACK_LOCAL_KNN
 from onnx_bev._ops.vector_pool.spec import VECTOR_POOL
 from onnx_bev.torch._binding.apply import apply, require
@@ -17,6 +18,7 @@ from onnx_bev.torch._binding.library import differentiable
 __all__ = ["stack_local_knn", "vector_pool"]
 
 
+@arguments_from(STACK_LOCAL_KNN)
 def stack_local_knn(
     xyz: Tensor,
     center_xyz: Tensor,
@@ -35,14 +37,6 @@ def stack_local_knn(
 
     Args:
         xyz: The points, `[N, 3]`, with the frames stacked along the first axis.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        query_xyz: Each centre's queries, `[M, G, 3]`.
-        k: The points to find.
-        max_distance: Half the edge of the cube around a centre in which its candidates lie.
-        ball: Take only the points in the ball inside that cube.
-        max_candidates: The most candidates of a centre. The first in input order count.
 
     Returns:
         int32 indices within the frame and float32 squared distances, both `[M, G, k]`, the nearest
@@ -57,6 +51,7 @@ def stack_local_knn(
     return apply(STACK_LOCAL_KNN, *inputs, query_xyz.detach(), k=k, **attrs)
 
 
+@arguments_from(VECTOR_POOL)
 def vector_pool(
     xyz: Tensor,
     center_xyz: Tensor,
@@ -76,15 +71,6 @@ def vector_pool(
 
     Args:
         xyz: The points, `[N, 3]`, with the frames stacked along the first axis.
-        center_xyz: The centres, `[M, 3]`.
-        xyz_batch_cnt: `[B]`, the points in each frame.
-        center_xyz_batch_cnt: `[B]`, the centres in each frame.
-        features: `[N, C]`.
-        grid: The cells along x, y and z, which make G cells with x slowest.
-        max_distance: Half the edge of the cube that the grid covers.
-        ball: Take only the points in the ball inside that cube.
-        sample_num: The most points that a centre accepts, in input order; 0 for no limit.
-        first: Each cell accepts only its first point.
 
     Returns:
         Each cell's mean features `[M, G, C]`, mean offset from the centre `[M, G, 3]`, and int32

@@ -6,12 +6,20 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from onnx_bev._opdef.docstrings import arguments_from
 from onnx_bev._ops.voxel_query.spec import VOXEL_QUERY
 from onnx_bev.torch._binding.apply import apply
 
 __all__ = ["voxel_query"]
 
 
+@arguments_from(
+    VOXEL_QUERY,
+    radius="max_radius",
+    nsample="sample_num",
+    new_xyz="center_xyz",
+    new_coords="center_coords",
+)
 def voxel_query(
     max_range: Sequence[int],
     radius: float,
@@ -24,15 +32,6 @@ def voxel_query(
     """OpenPCDet's `voxel_query`: find the first voxels near each centre, among the cells around it.
 
     It exports as VoxelQuery.
-
-    Args:
-        max_range: The cells to visit on each side, along z, y and x.
-        radius: The radius of the balls, which is inclusive.
-        nsample: The voxels to find for each centre.
-        xyz: `[N, 3]`, the position of each voxel.
-        new_xyz: The centres, `[M, 3]`.
-        new_coords: `[M, 4]`: each centre's frame, and its cell as z, y, x.
-        point_indices: `[B, Z, Y, X]`, each cell's row of `xyz`, or a negative number.
 
     Returns:
         int32 rows of `xyz`, `[M, nsample]`, and a mask `[M]` of the empty balls, whose rows are
