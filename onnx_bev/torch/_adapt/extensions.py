@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-from onnx_bev.torch._adapt.project import PROJECTS, Contents, Extension
+from onnx_bev.torch._adapt.project import PROJECTS, Contents, Extension, project_of
 from onnx_bev.torch._binding.unsupported import unsupported_function
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".pyx")
@@ -36,8 +36,10 @@ class _StandInLoader(importlib.abc.Loader):
                 raise AttributeError(name)
             return unsupported_function(f"{module.__name__}.{name}")
 
-        vars(module).update(self._extension.functions, __getattr__=lacking)
+        vars(module).update({"__getattr__": lacking, **self._extension.functions})
         _stand_ins[module.__name__] = self._extension
+        if project := project_of(module.__name__):
+            project.after_import(module.__name__)
 
 
 def stand_in_spec(name: str, extension: Extension) -> importlib.machinery.ModuleSpec:

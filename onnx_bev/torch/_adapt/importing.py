@@ -81,12 +81,12 @@ class _Finder(importlib.abc.MetaPathFinder):
             return None
         if name in project.extensions:
             return extensions.stand_in_spec(name, Extension(project.extensions[name]))
-        if name not in project.replacements and not is_checkout_code(name):
-            return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if (contents := project.substitute(name, spec is not None)) is not None:
             return extensions.stand_in_spec(name, Extension(contents))
+        if name not in project.replacements and not is_checkout_code(name):
+            return None
         if _is_extension(name, path, spec):
             return extensions.stand_in_spec(name, extensions.recognise(name, path or ()))
         if spec is not None and isinstance(spec.loader, importlib.machinery.SourceFileLoader):
@@ -98,7 +98,7 @@ _FINDER = _Finder()
 
 
 def stand_in() -> list[str]:
-    """Let code written for `mmcv.ops`, `pcdet.ops` and `spconv.pytorch` run on our operators.
+    """Let code written for `mmcv.ops`, `pcdet.ops`, `spconv` or `mx_driving` run on our operators.
 
     Call it before importing those. It lasts for the process, and a second call changes nothing.
     A plain checkout of OpenPCDet, or MMDetection3D on mmcv-lite, then imports and runs on a CPU,

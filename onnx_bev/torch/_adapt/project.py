@@ -37,6 +37,8 @@ class Project:
     """For each module, what replaces a function, a `Class.method` or an autograd.Function."""
     substitute: Callable[[str, bool], Contents | None] = lambda module, is_found: None
     """Given a module's name and whether it exists, what stands in for it, or None for nothing."""
+    after_import: Callable[[str], None] = lambda module: None
+    """Given the name of a module that we have stood in for, what else importing it does."""
     recognise_extension: Callable[[str], Extension | None] = lambda source: None
     """For extensions whose copies differ in meaning: tells them apart by their C++ and CUDA."""
 

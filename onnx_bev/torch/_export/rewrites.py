@@ -180,6 +180,7 @@ FOR_THE_TRACING_EXPORTER: Rewrites = {
     **dict.fromkeys(spellings("index_put"), assignments.index_put),
     Tensor.index_put_: assignments.index_put_,
     **{item: assignments.with_fitting_source(item) for item in spellings("scatter scatter_")},
+    Tensor.mT.__get__: lambda tensor: tensor.transpose(-2, -1),  # type: ignore[attr-defined]
     # The trace would lose sight of it, and keep the example's values.
     Tensor.data.__get__: Tensor.detach,  # type: ignore[attr-defined]
     **dict.fromkeys(spellings("atan2"), _atan2),

@@ -200,16 +200,21 @@ class SparseConvolution(SparseModule):
         y = input.features @ self.weight.reshape(self.in_channels, self.out_channels)
         return input.replace_feature(y if self.bias is None else y + self.bias)
 
+    def _filters(self) -> Tensor:
+        """`[out_channels, *kernel, in_channels]`. A subclass may store its weight otherwise."""
+        return self.weight
+
     def _windowed(self, input: SparseConvTensor) -> SparseConvTensor:
         def convolve(neighbors: Tensor) -> Tensor:
-            return sparse_conv(input.features, neighbors, self.weight, self.bias)
+            return sparse_conv(input.features, neighbors, self._filters(), self.bias)
 
         return through_window(self, input, convolve)
 
     def _inverse(self, input: SparseConvTensor) -> SparseConvTensor:
         paired = self._paired(input)
         table = inverse_table(paired.neighbors, paired.indices.shape[0])
-        result = input.replace_feature(sparse_conv(input.features, table, self.weight, self.bias))
+        features = sparse_conv(input.features, table, self._filters(), self.bias)
+        result = input.replace_feature(features)
         result.indices, result._tables = paired.indices, paired.input_tables
         result.spatial_shape = list(paired.spatial_shape)
         return result
