@@ -76,6 +76,7 @@ def test_argoverses_feather():
     [
         ROWS,
         f"x,y,z,intensity\n{ROWS}",
+        f"x,y,z,intensity\nm,m,m,counts\n{ROWS}",
         f"//X,Y,Z,Intensity\n3\n{ROWS}",
         f"# X (m), Y (m), Z (m), REFLECTIVITY\n{ROWS.replace(',', ', ')}",
         f'\ufeffA drive, on Monday, in rain\n\n"x","y","z","i"\n{ROWS},,,\n'.replace("\n", "\r\n"),
@@ -97,6 +98,8 @@ def test_csv_as_people_save_it(text):
         ("", "no line of three"),
         (f"x,y,z,intensity\n{ROWS}1,2", "Expected 4 columns, got 2"),
         (f"x,y,z,intensity\n{ROWS}1,two,3,4", "column 'y' is not all numbers: it holds 'two'"),
+        (f"x,y,z,intensity\n#DIV/0!,2,3,4\n{ROWS}", "it holds '#DIV/0!'"),
+        ("1,2,,4,5\n" * 3, "column 3 has no numbers"),
         (f"x,y,z,x\n{ROWS}", "two fields called 'x'"),
     ],
 )

@@ -1,5 +1,6 @@
 """ROS recordings, and joining their sweeps."""
 
+import gc
 import io
 import os
 import sys
@@ -11,13 +12,17 @@ import numpy as np
 import pytest
 
 from onnx_bev import Detector, Error, InputError, read_frames
+from onnx_bev.frames import Frame
+from onnx_bev.frames._examples import examples_in, read_examples
 from onnx_bev.frames._readers.ahead import one_ahead
+from onnx_bev.frames._readers.paths import Choices
 from tests.frames.bags import START, Bag
 from tests.frames.support import (
     CAMERA_MOUNT,
     INTRINSICS,
     KITTI,
     LIDAR_MOUNT,
+    NUSCENES,
     command,
     echo_detector,
     lidar_at,
@@ -261,6 +266,29 @@ def test_memory_does_not_grow_with_the_recording():
         return most
 
     assert peak(120) < 1.5 * peak(30)
+
+
+def test_frames_that_are_refused_leave_no_cycle_that_holds_their_points():
+    echo_detector("m.onnx", columns=["x", "y", "z", "doppler"], age_column=None)
+    Bag().drive(60).write()
+
+    def live_frames():
+        return sum(type(item) is Frame for item in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = live_frames()
+        assert command("run m.onnx drive --sweeps 1") == 1
+        assert live_frames() - before < 5
+    finally:
+        gc.enable()
+
+
+def test_an_export_takes_four_of_the_first_frames_with_their_sweeps():
+    frames = examples_in(Bag().drive(17).write(), Choices(sweeps=2))
+    assert [frame.name for frame in frames] == ["000003", "000007", "000011", "000015"]
+    examples = read_examples(frames, NUSCENES)
+    assert_joined(examples.points["drive"], 3, [0, 0.1])
 
 
 def test_exactly_the_next_frame_is_read_while_this_one_runs():

@@ -70,21 +70,22 @@ def prepare_points(
     try:
         return _prepare(frame, target, columns, fields)
     except NeedsArguments as error:
-        refusal = error
-        if isinstance(error, NeedsWidth):
-            refusal = _with_next_refusal(error, frame, target, fields)
-        arguments = refusal.arguments
+        # The error is not kept under a second name. That would make a cycle through its traceback,
+        # which would hold the points of frame after frame until Python's next full collection.
+        problem, remedy, arguments = _with_next_refusal(error, frame, target, fields).args
         if columns and "sweeps" not in arguments:
             arguments = {"columns": columns, **arguments}
-        raise NeedsArguments(source + refusal.problem, refusal.remedy, arguments) from None
+        raise NeedsArguments(source + problem, remedy, arguments) from None
     except InputError as error:
         raise InputError(f"{source}{error}") from None
 
 
 def _with_next_refusal(
-    first: NeedsWidth, frame: Frame, target: PointInput, fields: Sequence[Formula] | None
+    first: NeedsArguments, frame: Frame, target: PointInput, fields: Sequence[Formula] | None
 ) -> NeedsArguments:
-    """Try the advised width, so that the user learns at once if the fields are needed too."""
+    """Try any advised width, so that the user learns at once if the fields are needed too."""
+    if not isinstance(first, NeedsWidth):
+        return first
     try:
         _prepare(frame, target, first.columns, fields)
     except NeedsArguments as second:

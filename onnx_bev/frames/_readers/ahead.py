@@ -27,8 +27,11 @@ def one_ahead(
             return error
 
     done = ((item, outcome(item)) for item in items)
-    with ThreadPoolExecutor(1, "onnx_bev reader") as thread:
+    thread = ThreadPoolExecutor(1, "onnx_bev reader")
+    try:
         upcoming = thread.submit(next, done, None)
         while current := upcoming.result():
             upcoming = thread.submit(next, done, None)
             yield current
+    finally:
+        thread.shutdown(wait=False)  # a caller who stops early need not wait for the next item

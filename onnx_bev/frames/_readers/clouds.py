@@ -39,7 +39,12 @@ def read_ply(path: Path) -> Array:
     from trimesh.exchange.ply import load_ply
 
     with path.open("rb") as stream:
-        elements = load_ply(stream, skip_materials=True)["metadata"]["_ply_raw"]
+        try:
+            elements = load_ply(stream, skip_materials=True)["metadata"]["_ply_raw"]
+        except LookupError:
+            raise ValueError(
+                "it is cut short, lacks x, y or z, or has lines that do not end in LF or CRLF"
+            ) from None
     if "vertex" not in elements:
         raise ValueError("it has no vertices")
     vertices = elements["vertex"]
@@ -74,9 +79,10 @@ def read_las(path: Path) -> Array:
 
 def read_feather(path: Path) -> Array:
     require("pyarrow", f"reading {path}")
-    from pyarrow import ipc
+    from pyarrow import OSFile, ipc
 
-    with path.open("rb") as stream:
+    # Arrow's threads can abort the process at its exit if they hold a file of Python's.
+    with OSFile(str(path)) as stream:
         table = ipc.open_file(stream).read_all()
     columns = (column.to_numpy() for column in table.columns)
     return named_points(zip(table.column_names, columns, strict=True))

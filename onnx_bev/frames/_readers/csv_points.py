@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,10 +25,7 @@ def read_csv(path: Path) -> Array:
     """A structured array if the columns have names, and else rows."""
     require("pyarrow", f"reading {path}")
     lines = [line for line in path.read_text("utf-8-sig").splitlines() if _cells(line)]
-    # The names are on the last line above the numbers. Titles and counts may come before it.
-    start = next((place for place, line in enumerate(lines) if _is_row(line)), len(lines))
-    above = [line for line in lines[:start] if len(_cells(line)) >= _LEAST_COLUMNS]
-    header, rows = above[-1:], lines[start:]
+    header, rows = _header_and_rows(lines)
     if not header and not rows:
         raise ValueError("it has no line of three or more values")
 
@@ -38,28 +34,49 @@ def read_csv(path: Path) -> Array:
     columns = [_numbers(*pair) for pair in zip(names, table.columns, strict=True)]
     if header:
         return named_points(zip(names, columns, strict=True))
-    return np.column_stack([column for column in columns if column.dtype != object])
+    if table.columns[-1].null_count == len(table):  # each line ends in a delimiter
+        columns.pop()
+    for number, column in enumerate(columns, 1):
+        if column.dtype == object:
+            raise ValueError(f"its column {number} has no numbers; put a line of names above it")
+    return np.column_stack(columns)
 
 
 def _cells(line: str) -> list[str]:
     return [cell for cell in _CELL_BREAK.split(line) if cell]
 
 
+def _header_and_rows(lines: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The one line of names or none, and the lines of points.
+
+    Titles, a count or a line of units may stand above the points too. So the names are those of
+    the last line that has x, y and z, or else of the last that has three cells.
+    """
+    start = next((place for place, line in enumerate(lines) if _is_row(line)), len(lines))
+    above = [line for line in lines[:start] if len(_cells(line)) >= _LEAST_COLUMNS]
+    with_axes = [line for line in above if {*"xyz"} <= {*re.findall(r"\w+", line.lower())}]
+    return (with_axes or above)[-1:], list(lines[start:])
+
+
 def _is_row(line: str) -> bool:
     cells = _cells(line)
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers >= 2 and 2 * numbers > len(cells) and not line.startswith("#")
+    return numbers >= 2 and 2 * numbers >= len(cells) and not line.startswith("# ")
 
 
 def _parse(lines: Sequence[str], has_names: bool) -> Any:
-    from pyarrow import csv
+    from pyarrow import BufferOutputStream, csv
 
-    delimiter = next((mark for mark in _DELIMITERS if mark in lines[-1]), " ")
+    first_row = lines[min(has_names, len(lines) - 1)]
+    delimiter = next((mark for mark in _DELIMITERS if mark in first_row), " ")
     if delimiter == " ":
         lines = [" ".join(line.lstrip("#/").split()) for line in lines]
     has_decimal_commas = delimiter != "," and any("," in line for line in lines[has_names:])
+    # Arrow's threads can abort the process at its exit if they hold an object of Python's.
+    text = BufferOutputStream()
+    text.write("\n".join([*lines, ""]).encode())
     return csv.read_csv(
-        io.BytesIO("\n".join([*lines, ""]).encode()),
+        text.getvalue(),
         csv.ReadOptions(autogenerate_column_names=not has_names),
         csv.ParseOptions(delimiter=delimiter),
         csv.ConvertOptions(decimal_point="," if has_decimal_commas else "."),

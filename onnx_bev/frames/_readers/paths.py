@@ -81,9 +81,12 @@ def _outcomes(source: Source, skip_bad: bool) -> Iterator[Frame | Exception]:
 
 
 def _unless_error(outcome: Frame | Exception) -> Frame:
-    if isinstance(outcome, Exception):
+    if isinstance(outcome, Frame):
+        return outcome
+    try:
         raise outcome
-    return outcome
+    finally:
+        del outcome  # or its traceback would hold it in a cycle, and with it the frame's data
 
 
 def open_source(path: Path, choices: Choices) -> Source:
