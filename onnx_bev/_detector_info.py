@@ -40,6 +40,8 @@ class PointFormat:
     """Whether it makes up the number of sweeps that way at the start of a scene."""
     crops_to_camera: bool = True
     """Whether it crops a frame of KITTI's folders to the camera's view."""
+    turns_sweep_offsets: bool = False
+    """Whether it moves an earlier sweep of nuScenes' by `R p + inv(R) t`, and not by `R p + t`."""
 
     @property
     def age_place(self) -> int | None:
@@ -80,6 +82,7 @@ class DetectorInfo:
     drops_close_points: bool = False
     repeats_oldest_sweep: bool = False
     crops_to_camera: bool = True
+    turns_sweep_offsets: bool = False
 
     @property
     def point_format(self) -> PointFormat:
@@ -128,6 +131,7 @@ def _parse(saved: Any) -> DetectorInfo:
         _flag(saved, "drops_close_points", saved["project"] == "OpenPCDet"),  # it always does
         _flag(saved, "repeats_oldest_sweep", False),
         _flag(saved, "crops_to_camera", True),
+        _flag(saved, "turns_sweep_offsets", False),
     )
     if len(set(names)) < max(len(names), 3):
         raise ValueError(f"the columns are {names}")

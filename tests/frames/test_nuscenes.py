@@ -64,6 +64,18 @@ def test_sweeps_are_joined_as_the_project_does(project, ages):
         )
 
 
+def test_mmdetection3d_turns_an_earlier_sweeps_offset_back():
+    """The vehicle has turned by 0.025 since the sweep before."""
+    *_, frame = read_frames("nuscenes")
+    exact, turning = (
+        Detector(echo_detector(sweeps=2, turns_sweep_offsets=flag)).points(frame)
+        for flag in (False, True)
+    )
+    offset = (np.linalg.inv(lidar_at(0.3)) @ lidar_at(0.25))[:3, 3]
+    error = turned(0, 0, 0, 0.025)[:3, :3] @ offset - offset
+    np.testing.assert_allclose((turning - exact)[:, :3], [[0, 0, 0]] * 13 + [error] * 13, atol=1e-5)
+
+
 def test_close_points_stay_if_the_config_keeps_them():
     *_, frame = read_frames("nuscenes")
     assert len(Detector(echo_detector(sweeps=4)).points(frame)) == 4 * 13

@@ -59,6 +59,8 @@ def with_earlier_sweeps(
         assert frame.pose is not None and sweep.pose is not None
         assert frame.time is not None and sweep.time is not None
         sweep2frame = np.linalg.inv(frame.pose) @ sweep.pose
+        if point_format.turns_sweep_offsets and frame.nuscenes_token:
+            sweep2frame[:3, 3] = sweep2frame[:3, :3].T @ sweep2frame[:3, 3]
         # The formulas come after the move, since they may shift or swap the axes.
         fields = _moved_fields(fields_of(sweep), sweep2frame, point_format.drops_close_points)
         if lacking := {formula.field for formula in formulas} - {None, *fields}:

@@ -74,7 +74,7 @@ def test_a_lone_sweep_is_repeated(age, pad, remove_close, xs):
 
 @pytest.mark.parametrize(("folder", "crops"), [("velodyne_reduced", True), ("velodyne", False)])
 def test_kitti_is_cropped_if_the_config_reads_the_reduced_sweeps(folder, crops):
-    steps = mock.Mock(columns=[], range=None)
+    steps = mock.Mock(columns=[], range=None, sweeps=1)
     data = {"type": "KittiDataset", "data_prefix": {"pts": f"training/{folder}"}}
     assert detector._point_format(steps, data, None).crops_to_camera == crops
 

@@ -64,6 +64,8 @@ def _point_format(pipeline: Pipeline, data: Any, voxel_layer: Any) -> PointForma
         sweeps=pipeline.sweeps,
         drops_close_points=pipeline.drops_close_points,
         crops_to_camera=data_set != "KITTI" or "reduced" in folder,
+        # LoadPointsFromMultiSweeps subtracts the inverse pose's translation after it has rotated.
+        turns_sweep_offsets=pipeline.sweeps > 1,
     )
 
 
