@@ -12,7 +12,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from onnx_bev.torch._binding.nodes import REGISTRY, translation_table
-from onnx_bev.torch._export import node_lines, rewrites, traced_builtins
+from onnx_bev.torch._export import captured_division, node_lines, rewrites, traced_builtins
 from onnx_bev.torch._export.graph_fixes import fix_graph
 from onnx_bev.torch._export.guards.capturing import while_capturing
 from onnx_bev.torch._export.guards.nodes import add_checks
@@ -69,6 +69,7 @@ def with_default_exporter(job: Job, path: Path) -> list[Guard]:
     def guarded(model: nn.Module, inputs: Sequence[Tensor]) -> Any:
         with (
             rewrites.Rewriting(rewrites.FOR_THE_DEFAULT_EXPORTER),
+            captured_division.flooring_sizes(),
             while_capturing(recorded),
         ):
             return *call_model(model, *inputs), *recorded.conditions

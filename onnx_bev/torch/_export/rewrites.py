@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from onnx_bev.torch._export import assignments, lacking_types, sizes
+from onnx_bev.torch._export import assignments, captured_division, lacking_types, sizes
 from onnx_bev.torch._export.indexing import get_item
 from onnx_bev.torch._export.mixed_types import as_type
 from onnx_bev.torch._export.modes import Call, Mode, Rewrites, spellings, tensors_in
@@ -162,15 +162,16 @@ def _from_data(make: Callable[..., Tensor], slot: int) -> Callable[..., Tensor]:
     return rewritten
 
 
-FOR_THE_DEFAULT_EXPORTER: Rewrites = {
+_FOR_BOTH: Rewrites = {
     **dict.fromkeys(spellings("index_add"), _index_add),
     Tensor.index_add_: _in_place(_index_add),
     **dict.fromkeys(spellings("unique"), _unique),
     **dict.fromkeys([*spellings("inverse"), torch.linalg.inv], _inverse),
     **dict.fromkeys(spellings("__deepcopy__"), _deep_copy),
 }
+FOR_THE_DEFAULT_EXPORTER: Rewrites = {**_FOR_BOTH, **captured_division.REWRITES}
 FOR_THE_TRACING_EXPORTER: Rewrites = {
-    **FOR_THE_DEFAULT_EXPORTER,
+    **_FOR_BOTH,
     **lacking_types.REWRITES,
     **sizes.REWRITES,
     Tensor.__getitem__: get_item,

@@ -58,9 +58,7 @@ y = f32 * True
 y = f32[torch.arange(n), i64[:, 0] % 2 - 1]
 y = f32[:, [one_flags.long(), one_flags.long() - 1]]
 y = x[x[:, 0, 0, 0] > 9][:, [0, 1], [1, 2]].sum(0)
-y = i64 + -(-n // 2)
 y = i32 >> 1
-y = torch.div(f32 + 0.9375, 0.1, rounding_mode="floor")
 y = f32 % 0.1
 y = one_f64 * 0.1
 y = f32.frac()
@@ -81,10 +79,18 @@ def test_idioms_of_real_models(tmp_path):
     assert_exports_rightly(IDIOMS, tmp_path / "m.onnx")
 
 
+UNDER_BOTH_EXPORTERS = """
+import copy; y = copy.deepcopy({"calibration": [f32]})["calibration"][0] + 1
+y = i64 + -(-n // 2)
+y = i64 + (n - 9) // 2
+y = torch.div(f32 + 0.9375, 0.1, rounding_mode="floor")
+y = f32 // 0.1
+""".strip().splitlines()
+
+
 @pytest.mark.parametrize("dynamo", [False, True])
-def test_a_tensor_passed_through_deepcopy_stays_an_input(dynamo, tmp_path):
-    text = "import copy; y = copy.deepcopy({'calibration': [f32]})['calibration'][0] + 1"
-    assert_exports_rightly([text], tmp_path / "m.onnx", dynamo)
+def test_deep_copies_and_floor_division(dynamo, tmp_path):
+    assert_exports_rightly(UNDER_BOTH_EXPORTERS, tmp_path / "m.onnx", dynamo)
 
 
 def test_a_sparse_tensor_takes_its_batch_size_from_its_int32_cells(tmp_path):
