@@ -95,7 +95,9 @@ def _set_elements(tensor: Tensor, steps: Steps, value: Tensor) -> None:
     elif (
         not adds_an_axis and _are_like_vectors(steps) and _needs_no_broadcast(value, tensor[index])
     ):
-        tensor[index] = value
+        # On another input a vector may have one element, which PyTorch gives to every position.
+        positions = next(filter(is_array, steps))
+        tensor[index] = value.expand_as(positions) if value.dim() == 1 else value
     else:
         scatter_into(tensor, indexing.get_item(element_numbers(tensor), index), value)
 

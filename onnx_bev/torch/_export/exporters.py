@@ -111,7 +111,7 @@ def with_tracing_exporter(job: Job, path: Path) -> list[Guard]:
             Promoting(),
             rewrites.Rewriting(rewrites.FOR_THE_TRACING_EXPORTER),
             Views() as views,
-            while_tracing(inputs, recorded),
+            while_tracing(inputs, recorded, views.up_to_date),
             traced_builtins.installed_in(job.size_readers),
         ):
             results = call_model(model, *inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sysconfig
 import traceback
@@ -24,6 +25,7 @@ _CAPTURED_FRAME = re.compile(r'File "(.+)", line (\d+)')
 _LIBRARIES = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
 
 
+@functools.cache
 def _is_users(file: str) -> bool:
     is_pythons = file.startswith(sysconfig.get_path("stdlib")) and "site-packages" not in file
     return not is_pythons and not file.startswith(tuple(f"{folder}/" for folder in _LIBRARIES))

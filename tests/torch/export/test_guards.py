@@ -120,6 +120,12 @@ def test_another_answer_fails_the_run_and_names_the_line(dynamo, model, text, ot
     assert __file__.encode() not in (tmp_path / "m.onnx").read_bytes()
 
 
+def changing_one_element(x):
+    sums = x.sum(0)
+    sums[-1] -= sums[0]
+    return sums
+
+
 class Boxes:
     def __init__(self, tensor):
         self.tensor = tensor
@@ -136,6 +142,7 @@ class Boxes:
         (lambda x: x[: max(5, len(x) // 2)] / len(Boxes(x)), False),
         (lambda x: x / x.max().item(), False),
         (lambda x: x.data + copy.deepcopy(x), False),
+        (changing_one_element, False),
     ],
 )
 def test_what_can_follow_the_inputs_needs_no_guard(model, dynamo, tmp_path):

@@ -19,6 +19,9 @@ from onnx_bev.torch._export.guards.structure import Structure
 from onnx_bev.torch._export.modes import Call, Mode, tensors_in
 from onnx_bev.torch._export.source_lines import Role
 
+_UpToDate = Callable[[Tensor], Tensor]
+"""Takes a view anew if its memory has been written since; see `views`."""
+
 
 def _all_close(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
@@ -55,9 +58,9 @@ def _has_its_own_export(frames: Iterable[FrameType]) -> bool:
 class _Tracing(Mode):
     """Guards every answer that Python gets from a tensor that depends on the inputs."""
 
-    def __init__(self, inputs: Iterable[Tensor], guards: Guards) -> None:
+    def __init__(self, inputs: Iterable[Tensor], guards: Guards, up_to_date: _UpToDate) -> None:
         super().__init__()
-        self._dependence, self._guards = Dependence(inputs), guards
+        self._dependence, self._guards, self._up_to_date = Dependence(inputs), guards, up_to_date
         self.withheld: list[CannotGuard] = []
 
     def handle(self, call: Call) -> Any:
@@ -139,6 +142,10 @@ class _Tracing(Mode):
         is_first_a_tensor = call.args and isinstance(call.args[0], Tensor)
         others = tensors_in((call.args[1:] if is_first_a_tensor else call.args, call.kwargs))
         numbers = [] if call.name in _LEND_ONLY_A_TYPE else [x for x in others if x.dim() == 0]
+        # As in `x[0] -= 1`: a view whose root has changed is taken anew, and the new one is used.
+        fresh = {id(number): self._up_to_date(number) for number in numbers}
+        call = call.with_tensors(lambda tensor: fresh.get(id(tensor), tensor))
+        numbers = list(fresh.values())
         values = list(map(traced_value, numbers))
         uses = [len(value.uses()) for value in values]
         result = call.run()
@@ -159,8 +166,10 @@ class _Tracing(Mode):
 
 
 @contextlib.contextmanager
-def while_tracing(inputs: Iterable[Tensor], guards: Guards) -> Iterator[None]:
-    mode = _Tracing(inputs, guards)
+def while_tracing(
+    inputs: Iterable[Tensor], guards: Guards, up_to_date: _UpToDate
+) -> Iterator[None]:
+    mode = _Tracing(inputs, guards, up_to_date)
     with contextlib.ExitStack() as stack:
         stack.enter_context(guards.taking_requirements())
         stack.enter_context(mock.patch.object(Tensor, "__hash__", lambda x: mode.hash_of(x)))
