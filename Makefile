@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-upstream lint docs bench
+.PHONY: demo test test-slow test-upstream lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/onnx-bev demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal --ignore tests/upstream
+	$(PYTEST) --ignore tests/upstream -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) --ignore tests/upstream -m slow
 
 test-upstream: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 2 --dist worksteal tests/upstream

@@ -1,4 +1,4 @@
-"""What a detector's file says about its points and its boxes, as JSON in its metadata."""
+"""What a detector's file says about its inputs and its results, as JSON in its metadata."""
 
 from __future__ import annotations
 
@@ -6,14 +6,20 @@ import dataclasses
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from onnx_bev._errors import ModelError
 
 KEY = "onnx_bev.detector"
 OLDEST_AGE = 5.0
 """In seconds. Ten sweeps of nuScenes span half a second, and its ring numbers run to 31."""
+CALIBRATION = ("cam2img", "cam2frame")
+FRAMES = ("lidar", "ego", "camera")
+PLAIN_BOXES, OLD_BOXES, CAMERA_BOXES = BOX_FORMS = ("plain", "before 1.0", "camera")
+"""MMDetection3D's boxes had another form before release 1.0, and have one in a camera's frame."""
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -60,20 +66,47 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Rig:
+    """The cameras that a network takes."""
+
+    cameras: Sequence[str]
+    """Their names, in the order of the input `images`."""
+    height: int
+    width: int
+    frame: str
+    """That of the results, and of `cam2frame`. With "camera", the file has no such input."""
+    takes_can_bus: bool = False
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    """The calibration inputs that were made constant, each with its value."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """What the output `occupancy` covers."""
+
+    free: int
+    """The label of an empty cell."""
+    extent: Sequence[float]
+    """The least x, y and z, then the greatest."""
+
+
+@dataclass(frozen=True)
 class DetectorInfo:
     """Saved files hold these fields by name. A reader ignores any that it does not know.
 
-    `PointFormat` describes those from `grid_range` on. Release 0789614 saved none after it.
+    `PointFormat` describes those from `grid_range` to `crops_to_camera`. Release 0789614 saved
+    none after `grid_range`.
     """
 
     project: str
     classes: Mapping[int, str]
     """The name for each label."""
-    box_columns: list[str]
-    box_convention: str
+    box_columns: Sequence[str] = ()
+    box_convention: str = ""
     """In words: where a box's z is, and how its yaw turns."""
-    columns: list[Column]
-    grid_range: list[float] | None
+    columns: Sequence[Column] = ()
+    """Empty for a network that takes no points."""
+    grid_range: list[float] | None = None
     data_set: str | None = None
     unused_columns: Sequence[str] = ()
     age_column: str | None = None
@@ -83,6 +116,18 @@ class DetectorInfo:
     repeats_oldest_sweep: bool = False
     crops_to_camera: bool = True
     turns_sweep_offsets: bool = False
+    box_form: str = PLAIN_BOXES
+    rig: Rig | None = None
+    occupancy: Grid | None = None
+    state: Mapping[str, str] = field(default_factory=dict)
+    """For each input that holds what the network remembers, the output that it is fed from."""
+
+    @property
+    def results_frame(self) -> str:
+        """ "lidar", "ego", or the name of a camera."""
+        if self.rig is None:
+            return "lidar"
+        return self.rig.cameras[0] if self.rig.frame == "camera" else self.rig.frame
 
     @property
     def point_format(self) -> PointFormat:
@@ -132,14 +177,41 @@ def _parse(saved: Any) -> DetectorInfo:
         _flag(saved, "repeats_oldest_sweep", False),
         _flag(saved, "crops_to_camera", True),
         _flag(saved, "turns_sweep_offsets", False),
+        _one_of(BOX_FORMS, saved.get("box_form", PLAIN_BOXES)),
+        _rig(saved["rig"]) if saved.get("rig") else None,
+        _grid(saved["occupancy"]) if saved.get("occupancy") else None,
+        {str(name): str(output) for name, output in saved.get("state", {}).items()},
     )
-    if len(set(names)) < max(len(names), 3):
+    takes_points = names or info.rig is None
+    if takes_points and len(set(names)) < max(len(names), 3):
         raise ValueError(f"the columns are {names}")
     if not {*info.unused_columns, info.age_column} <= {*names, None}:
         raise ValueError("it names a column that the points do not have")
     if info.sweeps is not None and not (isinstance(info.sweeps, int) and info.sweeps >= 1):
         raise ValueError("sweeps is not a whole number of at least 1")
     return info
+
+
+def _one_of(choices: Sequence[str], saved: Any) -> str:
+    if saved not in choices:
+        raise ValueError(f"{saved!r:.40} is not one of {choices}")
+    return saved
+
+
+def _rig(saved: Any) -> Rig:
+    first, *others = map(str, saved["cameras"])
+    return Rig(
+        [first, *others],
+        int(saved["height"]),
+        int(saved["width"]),
+        _one_of(FRAMES, saved["frame"]),
+        _flag(saved, "takes_can_bus", False),
+        {name: np.array(value, float).tolist() for name, value in saved["fixed"].items()},
+    )
+
+
+def _grid(saved: Any) -> Grid:
+    return Grid(int(saved["free"]), _range(saved["extent"], axes=3))
 
 
 def _flag(saved: Any, key: str, default: bool) -> bool:

@@ -47,7 +47,7 @@ class _DebugLines(logging.Handler):
 
 def _print_report(report: Report) -> None:
     say(
-        f"checked against upstream on {len(report.frames)} frames: {report.matched} boxes "
+        f"checked against upstream on {len(report.frames)} frames: {report.matched} {report.noun} "
         f"matched, largest error {report.largest_error:.2g}"
     )
     if report.unsettled:

@@ -206,7 +206,8 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         default=[],
         metavar="FILE",
-        help="make the inputs in an .npz file, a test-data folder or [NAME=]FILE.npy constant",
+        help="make the inputs in an .npz file, a test-data folder or [NAME=]FILE.npy constant; "
+        "a frame's .json fixes a detector's calibration",
     )
     command("lower", "model", "out").add_argument(
         "--keep-nodes",

@@ -27,6 +27,7 @@ from onnx_bev._model_files.saving import model_files
 from onnx_bev._opdef import Array
 from onnx_bev._runtime.session import InferenceSession
 from onnx_bev._text import one_line
+from onnx_bev.frames._cameras.memory import Memory
 from onnx_bev.frames._extras import require
 from onnx_bev.frames._outputs import with_min_score
 from onnx_bev.frames._points.formulas import parse_arguments
@@ -94,15 +95,15 @@ def run(request: Request) -> None:
     formats = {place.format for place in destinations}
     if "rrd" in formats:
         require("rerun", f"writing {request.output}")
-    shows_cameras = bool(formats & {PICTURE, "rrd"})
-    choices = Choices(request.topic, request.sweeps, request.split, shows_cameras)
+    runner = _Runner(request)
+    needs_cameras = bool(formats & {PICTURE, "rrd"} or (runner.info and runner.info.rig))
+    choices = Choices(request.topic, request.sweeps, request.split, needs_cameras)
     source = open_source(many[0].path, choices) if many else None
 
     names = source.names if source else [items[0].path.stem if items else "results"]
     planned = [file for place in destinations for file in place.files_for(names)]
     refuse_replacing(planned, _files_read(request, others, source, names))
 
-    runner = _Runner(request)
     feed = runner.new_feed()
     _check_benchmark(request.format, source, runner, feed)
     _check_poses(source, runner)
@@ -174,7 +175,7 @@ def _files_read(
 
 def _run_once(runner: _Runner, saver: Saver, feed: Feed, name: str) -> None:
     expect, inputs = runner.request.expect, feed.complete()
-    results, lines, wrong = runner.run(inputs, expect)
+    results, lines, wrong = runner.run(feed, expect)
     say("\n".join(lines))
     for place in saver.destinations:
         with saver:
@@ -199,9 +200,7 @@ def _run_many(runner: _Runner, saver: Saver, feed: Feed, input_name: str, source
     def run_frame(name: str, prepared: Feed) -> tuple[list[str], bool]:
         """Return lines on the results, and whether they are not as expected."""
         runner.say_how_read(prepared)
-        results, lines, wrong = runner.run(
-            prepared.complete(), expect and expected_file(expect, name)
-        )
+        results, lines, wrong = runner.run(prepared, expect and expected_file(expect, name))
         for place in saver.destinations:
             saver.save(place, name, prepared, results)
         return lines, bool(wrong)
@@ -250,6 +249,7 @@ class _Runner:
         self._detector = self._read_metadata()
         self.info = self._detector.info if self._detector else None
         self._last_notes: list[str] = []
+        self._memory = Memory(self.info.state if self.info else {})
 
     def _read_metadata(self) -> DetectorModel | None:
         """Without it no sweep is checked, so damage is passed over only with `--fields`."""
@@ -276,17 +276,22 @@ class _Runner:
             for line in [*notes, *(f"warning: {text}" for text in sweep.warnings)]:
                 say(one_line(f"{path}: {line}"), sys.stderr)
 
-    def run(
-        self, inputs: Mapping[str, Array], expect: Path | None
-    ) -> tuple[dict[str, Any], list[str], list[str]]:
+    def run(self, feed: Feed, expect: Path | None) -> tuple[dict[str, Any], list[str], list[str]]:
         """Return the outputs, lines on them, and the names of those that differ from `expect`."""
-        results = with_min_score(run_by_name(self._session, inputs), self.request.min_score)
+        results = with_min_score(self._outputs(feed), self.request.min_score)
         expected = read_expected(expect, results) if expect else None
         tolerance = Tolerance(self.request.rtol, self.request.atol)
         # Our JSON lists the boxes of any model, and its order means nothing either.
         is_set = self.info is not None or (expect is not None and expect.suffix.lower() == ".json")
         classes = self.info.classes if self.info else {}
         return results, *report(results, classes, expected, tolerance, is_set)
+
+    def _outputs(self, feed: Feed) -> dict[str, Any]:
+        """Whoever gives arrays, and not a frame, carries any state themselves."""
+        if feed.frame is None:
+            return run_by_name(self._session, feed.complete())
+        inputs = feed.complete() | self._memory.recall(feed.frame)
+        return self._memory.keep(feed.frame, run_by_name(self._session, inputs))
 
     def measure(self, inputs: Mapping[str, Array]) -> None:
         request = self.request

@@ -15,8 +15,10 @@ from onnx_bev._cli.printing import warn
 from onnx_bev._detector_info import DetectorInfo
 from onnx_bev._model_files.feeding import Feed
 from onnx_bev._model_files.result_folders import check_folder, remove_earlier_results
+from onnx_bev.frames._cameras.results import as_occupancy, in_lidar_frame
 from onnx_bev.frames._detections import Detections
 from onnx_bev.frames._frame import Frame
+from onnx_bev.frames._occupancy import Occupancy
 from onnx_bev.frames._outputs import BOX_COLUMNS, BoxOutputs, as_detections, the_rows
 from onnx_bev.frames._writers.json_output import write_json
 from onnx_bev.frames._writers.kitti_lines import write_kitti
@@ -74,7 +76,7 @@ class Saver(contextlib.ExitStack):
         elif place.format == "json":
             write_json(path, results, self._info)
         else:
-            self._save_boxes(path, place.format, feed, self._detections(results))
+            self._save_found(path, place.format, feed, results)
         if path in self._modes_of_removed:
             path.chmod(self._modes_of_removed[path])
         self._written[place.path] += 1
@@ -88,8 +90,11 @@ class Saver(contextlib.ExitStack):
             parts.append(f"{amount} to {path}")
         return " and ".join(parts)
 
-    def _save_boxes(self, path: Path, format_name: str, feed: Feed, found: Detections) -> None:
+    def _save_found(
+        self, path: Path, format_name: str, feed: Feed, results: Mapping[str, Any]
+    ) -> None:
         frame = feed.frame or Frame(None)
+        found: Any = self._found(results, frame)  # the benchmarks' formats refuse a grid earlier
         if format_name == PICTURE:
             grid_range = self._info.grid_range if self._info else None
             write_picture(path, draw_scenery(self._scenery(frame, feed), found, grid_range))
@@ -99,18 +104,26 @@ class Saver(contextlib.ExitStack):
         elif format_name == "kitti":
             write_kitti(path, frame, found)
         else:
-            self._opened(path, open_nuscenes)(frame, found)
+            assert self._info is not None
+            lidar, cameras = bool(self._info.columns), self._info.rig is not None
+            open_file = functools.partial(open_nuscenes, use_lidar=lidar, use_camera=cameras)
+            self._opened(path, open_file)(frame, found)
 
     def _opened(self, path: Path, open_file: Callable[[Path], Any]) -> Any:
         if path not in self._open_files:
             self._open_files[path] = self.enter_context(open_file(path))
         return self._open_files[path]
 
-    def _detections(self, results: Mapping[str, Any]) -> Detections:
+    def _found(self, results: Mapping[str, Any], frame: Frame) -> Detections | Occupancy:
+        if self._info and self._info.occupancy:
+            return as_occupancy(results["occupancy"], self._info, frame)
         boxes = the_rows(results, BOX_COLUMNS, "box", "output with boxes")
-        return as_detections(BoxOutputs.around(*boxes, results), self._info)
+        return in_lidar_frame(as_detections(BoxOutputs.around(*boxes, results), self._info), frame)
 
     def _scenery(self, frame: Frame, feed: Feed) -> Scenery:
-        _, points = the_rows(feed.arrays, 3, "point", "input with a sweep")
+        if self._info and self._info.rig:
+            points = feed.arrays.get("points")
+        else:
+            _, points = the_rows(feed.arrays, 3, "point", "input with a sweep")
         # Cameras and labels would not line up with points that --fields has moved.
         return scenery_of(Frame(None) if feed.moves_points() else frame, points, self._warn)

@@ -117,7 +117,7 @@ class Feed:
         # A file that says nothing of its input comes last, to take the one that is left.
         for item in sorted(items, key=self._is_anonymous):
             if is_frame_file(item.path):
-                self._add_sweep(read_frame(item.path), self.input_for(item), item)
+                self._add_frame(read_frame(item.path), self.input_for(item), item)
                 continue
             with reading(item.path):
                 arrays = self._read_arrays(item)
@@ -140,7 +140,7 @@ class Feed:
         if points is not None and _is_npy(item) and not self._is_sweep(points, target):
             extended._add(points, target, item)
         else:
-            extended._add_sweep(frame, target, item)
+            extended._add_frame(frame, target, item)
         return extended
 
     def moves_points(self) -> bool:
@@ -158,7 +158,10 @@ class Feed:
         return self.arrays
 
     def input_for(self, item: Item) -> ModelInput:
-        """The input to which a file of one array goes."""
+        """The input to which a file of one array goes. A frame fills all of a camera network's."""
+        has_frames = is_frame_file(item.path) or item.has_many_frames()
+        if self._detector and self._detector.info.rig and has_frames and not item.name:
+            return self._input(self._detector.input_name, item)
         unfilled = self._unfilled()
         takes_the_last = item.path.stem not in self._inputs and len(unfilled) == 1
         return self._input(item.name or (unfilled[0] if takes_the_last else item.path.stem), item)
@@ -216,6 +219,13 @@ class Feed:
             return len(shape) <= 3  # rows, perhaps with a batch axis
         is_organised = array.ndim == 3 and len(shape) == 2  # or else it is a batch
         return (array.ndim == 2 or is_organised) and array.shape[-1] in (wanted, self._columns)
+
+    def _add_frame(self, frame: Frame, target: ModelInput, item: Item) -> None:
+        detector, self.frame = self._detector, frame
+        for name, array in (detector.inputs_besides_points(frame) if detector else {}).items():
+            self._add(array, self._input(name, item), item)
+        if detector is None or detector.point_input is not None:
+            self._add_sweep(frame, target, item)
 
     def _add_sweep(self, frame: Frame, target: ModelInput, item: Item) -> None:
         shape, wanted = target.shape or (), target.point_columns()

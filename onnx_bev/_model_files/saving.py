@@ -10,14 +10,18 @@ from pathlib import Path
 
 import onnx
 
+from onnx_bev._detector_info import CALIBRATION, DetectorInfo
 from onnx_bev._errors import ModelError
 from onnx_bev._files import real_path, staged
 from onnx_bev._model_files.feeding import Feed, Item, ModelInput
+from onnx_bev._opdef import Array
 from onnx_bev._passes.files.loading import Loaded, from_proto
 from onnx_bev._passes.files.reading import read_proto
 from onnx_bev._passes.files.weights import external_tensors
 from onnx_bev._passes.fixing import fix_in_place
 from onnx_bev._passes.graph.values import dtype_of, shape_of
+from onnx_bev.frames._cameras.rig import camera_inputs
+from onnx_bev.frames._readers.files import read_frame
 
 
 def fix_from_files(loaded: Loaded, items: Sequence[Item]) -> list[str]:
@@ -32,9 +36,19 @@ def fix_from_files(loaded: Loaded, items: Sequence[Item]) -> list[str]:
             for value in loaded.model.graph.inputs
         ]
     )
-    feed.add_all(items)
-    fix_in_place(loaded, feed.arrays)
-    return [f"fixed the inputs {', '.join(map(repr, feed.arrays))}"]
+    frames = [item for item in items if item.path.suffix.lower() == ".json"]
+    calibration = _calibration_of(frames[0].path, loaded) if frames else {}
+    feed.add_all([item for item in items if not calibration or item is not frames[0]])
+    arrays = calibration | feed.arrays
+    fix_in_place(loaded, arrays)
+    return [f"fixed the inputs {', '.join(map(repr, arrays))}"]
+
+
+def _calibration_of(frame: Path, loaded: Loaded) -> dict[str, Array]:
+    """Empty unless the model is a detector with cameras."""
+    info = DetectorInfo.from_metadata(loaded.model.metadata_props)
+    inputs = camera_inputs(read_frame(frame), info.rig) if info and info.rig else {}
+    return {name: array for name, array in inputs.items() if name in CALIBRATION}
 
 
 def model_files(model: Path) -> Iterator[Path]:

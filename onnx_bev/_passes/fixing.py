@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
+from onnx_bev._detector_info import CALIBRATION, KEY, DetectorInfo
 from onnx_bev._errors import InputError, suggest
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.casting import cast_safely
@@ -56,6 +58,20 @@ def _fold_behind(graph: ir.Graph, fixed: set[ir.Value], constants: Constants) ->
     prune([*fixed, *folded])
 
 
+def _note_fixed_calibration(model: ir.Model, fixed: Mapping[str, ir.Value]) -> None:
+    """So that a `Detector` can refuse the frames of another rig."""
+    calibration = {
+        name: value.const_value.numpy().tolist()
+        for name, value in fixed.items()
+        if name in CALIBRATION and value.const_value is not None
+    }
+    info = DetectorInfo.from_metadata(model.metadata_props) if calibration else None
+    if info is None or info.rig is None:
+        return
+    rig = dataclasses.replace(info.rig, fixed={**info.rig.fixed, **calibration})
+    model.metadata_props[KEY] = dataclasses.replace(info, rig=rig).to_json()
+
+
 def fix_in_place(loaded: Loaded, values: Mapping[str, ArrayLike]) -> None:
     model = loaded.model
     raise_ir_version(model)
@@ -68,6 +84,7 @@ def fix_in_place(loaded: Loaded, values: Mapping[str, ArrayLike]) -> None:
         value.shape = ir.Shape(value.const_value.shape.numpy())
         model.graph.inputs.remove(value)
         model.graph.register_initializer(value)
+    _note_fixed_calibration(model, {name: inputs[name] for name in values})
     _fold_behind(model.graph, {inputs[name] for name in values}, Constants(model, loaded.files))
 
 

@@ -18,18 +18,21 @@ class Detections:
     `len` gives their number. Their order means nothing.
 
     Args:
-        boxes: `[M, 7 or more]`, in metres in the frame of the points: x, y and z of the box's
+        boxes: `[M, 7 or more]`, in metres: x, y and z of the box's
             middle, its sizes dx, dy and dz, its yaw, and then any velocity. The yaw turns dx from x
             towards y, in radians.
         scores: `[M]`, as the detector gives them.
         labels: `[M]`, indices into the detector's `classes`. They start at 0.
         names: The name of each box's class.
+        frame: What the boxes are measured from: "lidar", "ego" for the vehicle, or a camera's name.
+            From a camera, x points forward, y left and z up.
     """
 
     boxes: Array
     scores: Array
     labels: Array
     names: list[str]
+    frame: str = "lidar"
 
     def __len__(self) -> int:
         return len(self.boxes)

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
-from onnx_bev._detector_info import damaged
+from onnx_bev._detector_info import DetectorInfo, damaged
 from onnx_bev._errors import InputError, ModelError
 from onnx_bev._opdef import Array
+from onnx_bev.frames._cameras.memory import Memory
+from onnx_bev.frames._cameras.results import as_occupancy
 from onnx_bev.frames._detections import Detections
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._outputs import BoxOutputs, as_detections, with_min_score
@@ -27,14 +29,17 @@ if TYPE_CHECKING:
 
     from onnx_bev._passes.files.reading import Source
 
-_OUTPUTS = ("boxes", "scores", "labels")
 _log = logging.getLogger("onnx_bev")
 
 
 class Detector:
     """A file from `onnx-bev export`, with the checks of `onnx-bev run`. It needs no PyTorch.
 
-    Its `classes` lists the name for each label, and its `columns` the names of the points' columns.
+    Its `classes` lists the name for each label, its `columns` the names of the points' columns, and
+    its `cameras` the names of the cameras that it takes.
+
+    One that remembers the frame before must get its frames in order, from one thread. It forgets at
+    a new scene, after a gap of two seconds, and at a frame that is no later than the last.
 
     It can be pickled. The copy holds the model itself and needs no file. Of `sess_options` it keeps
     the numbers of threads, the execution mode, and the levels of optimisation and of logging.
@@ -59,18 +64,20 @@ class Detector:
         self._session = InferenceSession(model, sess_options, providers)
         described = detector_model(self._session)
         outputs = {meta.name for meta in self._session.get_outputs()}
-        if described is None or outputs != set(_OUTPUTS):
+        if described is None or outputs != _outputs_of(described.info):
             raise ModelError(
                 "the model is not a detector from `onnx-bev export`; open it with "
                 "onnx_bev.InferenceSession"
             )
         info = described.info
-        if info.box_z is None:
+        if info.box_z is None and info.occupancy is None:
             raise damaged("it does not say where a box's z is")
         self._model = described
         self._opened_with = model_bytes(model), settings_of(sess_options), providers
         self.classes = [info.classes[own] for own in sorted(info.classes)]
         self.columns = [column.name for column in info.columns]
+        self.cameras = list(info.rig.cameras) if info.rig else []
+        self._memory = Memory(info.state)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._opened_with
@@ -86,7 +93,7 @@ class Detector:
         min_score: float | None = None,
         columns: int | None = None,
         fields: str | None = None,
-    ) -> Detections:
+    ) -> Any:
         """Find the objects in a frame.
 
         It warns of a frame outside the grid, and of points that it leaves out although they have a
@@ -101,17 +108,27 @@ class Detector:
                 Their ranges are then not questioned.
 
         Returns:
-            The `Detections`.
+            The `Detections`, or an occupancy network's `Occupancy`.
 
         Raises:
-            InputError: The points do not fit the detector. The message ends in the arguments that
-                mend them, if any can.
+            InputError: The frame does not fit the detector. The message ends in the arguments that
+                mend its points, if any can.
         """
         if min_score is not None and not _is_finite_number(min_score):
             raise InputError(f"'min_score' is {min_score!r}, expected a finite number")
-        points = self._prepare(frame, columns, fields)
-        outputs = run_by_name(self._session, {self._model.input_name: points})
-        return self._detections(with_min_score(outputs, min_score))
+        frame = frame if isinstance(frame, Frame) else Frame(frame)
+        inputs = self._model.inputs_besides_points(frame) | self._memory.recall(frame)
+        if self._model.point_input is not None:
+            inputs[self._model.input_name] = self._prepare(frame, columns, fields)
+        outputs = self._memory.keep(frame, run_by_name(self._session, inputs))
+        outputs = with_min_score(outputs, min_score)
+        if self._model.info.occupancy is not None:
+            return as_occupancy(outputs["occupancy"], self._model.info, frame)
+        return self._detections(outputs)
+
+    def reset(self) -> None:
+        """Forget the frame before, as at a new scene."""
+        self._memory.forget()
 
     def points(
         self, frame: Frame | ArrayLike, *, columns: int | None = None, fields: str | None = None
@@ -129,6 +146,8 @@ class Detector:
         return self._prepare(frame, columns, fields)
 
     def _prepare(self, frame: Frame | ArrayLike, columns: int | None, fields: str | None) -> Array:
+        if self._model.point_input is None:
+            raise InputError("the detector takes no points")
         formulas = parse_arguments(columns, fields)
         frame = frame if isinstance(frame, Frame) else Frame(frame)
         prepared = prepare_points(frame, self._model.point_input, columns, formulas)
@@ -143,6 +162,11 @@ class Detector:
         if unknown := set(outputs["labels"].tolist()) - info.classes.keys():
             raise damaged(f"it has no class for the label {min(unknown)}")
         return as_detections(BoxOutputs.around("boxes", outputs["boxes"], outputs), info)
+
+
+def _outputs_of(info: DetectorInfo) -> set[str]:
+    results = {"occupancy"} if info.occupancy else {"boxes", "scores", "labels"}
+    return results.union(info.state.values())
 
 
 def _is_finite_number(value: object) -> bool:

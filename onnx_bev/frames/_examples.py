@@ -38,6 +38,15 @@ class Examples(NamedTuple):
     """What seems to be wrong with them, in the same form."""
 
 
+def named(frames: Iterable[Frame]) -> dict[str, Frame]:
+    """Each frame under a name of its own, for messages."""
+    by_name: dict[str, Frame] = {}
+    for number, frame in enumerate(frames, 1):
+        is_new = frame.path and str(frame.path) not in by_name
+        by_name[str(frame.path) if is_new else f"frame {number}"] = frame
+    return by_name
+
+
 def read_examples(
     frames: FrameSources,
     point_format: PointFormat,
@@ -60,11 +69,8 @@ def read_examples(
     target = PointInput(len(point_format.columns), point_format, data_set_columns(point_format))
     points: dict[str, Array] = {}
     notes, doubts = [], []
-    for number, frame in enumerate(frames_of(frames), 1):
+    for name, frame in named(frames_of(frames)).items():
         prepared = prepare_points(frame, target, columns, formulas)
-        name = (
-            str(frame.path) if frame.path and str(frame.path) not in points else f"frame {number}"
-        )
         points[name] = prepared.points
         notes += [f"{name}: {line}" for line in prepared.notes]
         doubts += [f"{name}: {line}" for line in prepared.warnings]

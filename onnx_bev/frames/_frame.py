@@ -64,6 +64,7 @@ class Frame:
         name: What its results are called. By default, the stem of `path`.
         scene: The same for frames that follow each other without a break, if that is known.
         lidar2ego: `[4, 4]`, the lidar's pose on the vehicle, if it is known.
+        can_bus: The vehicle's motion as nuScenes' 18 numbers, which BEVFormer needs.
         earlier: The sweeps before this one, newest first, each with its time and its pose. A
             detector joins as many as its config says. None for a frame that stands alone.
         labelled: The true boxes, or a function that gives them when they are first used.
@@ -75,6 +76,7 @@ class Frame:
     name: str | None = None
     scene: str | None = None
     lidar2ego: Array | None = None
+    can_bus: Array | None = None
     earlier: Sequence[Frame] | None = None
     _labelled: Detections | Callable[[], Detections | None] | None = None
 
@@ -97,6 +99,7 @@ class Frame:
         name: str | None = None,
         scene: str | None = None,
         lidar2ego: Array | None = None,
+        can_bus: Array | None = None,
         earlier: Sequence[Frame] | None = None,
         labelled: Detections | Callable[[], Detections | None] | None = None,
     ) -> None:
@@ -108,6 +111,7 @@ class Frame:
         self.name = Path(path).stem if path and name is None else name
         self.scene = scene
         self.lidar2ego = lidar2ego
+        self.can_bus = can_bus
         self.earlier = earlier
         self._labelled = labelled
 

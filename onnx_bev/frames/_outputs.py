@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnx_bev._detector_info import DetectorInfo
+from onnx_bev._detector_info import CAMERA_BOXES, OLD_BOXES, DetectorInfo
 from onnx_bev._errors import Error
 from onnx_bev._opdef import Array
 from onnx_bev.frames._detections import Detections
@@ -49,18 +49,34 @@ def class_name(classes: Mapping[int, str], label: int) -> str:
     return classes.get(label, f"label {label}")
 
 
+def _in_our_convention(own: Array, info: DetectorInfo) -> Array:
+    boxes = own.copy()
+    if info.box_form == CAMERA_BOXES:  # x points right, y down and z forward
+        boxes[:, :3] = own[:, [2, 0, 1]] * [1, -1, -1]
+        boxes[:, 3:6] = own[:, [3, 5, 4]]
+        if own.shape[1] >= 9:
+            boxes[:, 7:9] = own[:, [8, 7]] * [1, -1]
+    if info.box_form == OLD_BOXES:
+        boxes[:, 3:5] = own[:, [4, 3]]
+    if info.box_form in (CAMERA_BOXES, OLD_BOXES):  # the yaw turns the other way, from -y
+        boxes[:, 6] = -own[:, 6] - np.pi / 2
+    if info.box_z == "bottom":
+        boxes[:, 2] += boxes[:, 5] / 2
+    return boxes
+
+
 def as_detections(found: BoxOutputs, info: DetectorInfo | None) -> Detections:
     """A model's boxes in the one convention. Without scores they get NaN, and without labels 0."""
-    boxes, classes = found.boxes.copy(), info.classes if info else {}
-    if info and info.box_z == "bottom":
-        boxes[:, 2] += boxes[:, 5] / 2
+    boxes = _in_our_convention(found.boxes, info) if info else found.boxes.copy()
+    classes, frame = (info.classes, info.results_frame) if info else ({}, "lidar")
     scores = np.full(len(boxes), np.nan) if found.scores is None else found.scores
     if found.labels is None:
         return Detections(boxes, scores, np.zeros(len(boxes), np.int64), ["box"] * len(boxes))
     own_labels = found.labels.tolist()
     label_by_own = {own: label for label, own in enumerate(sorted(classes))}
     labels = np.array([label_by_own.get(own, own) for own in own_labels], np.int64)
-    return Detections(boxes, scores, labels, [class_name(classes, own) for own in own_labels])
+    names = [class_name(classes, own) for own in own_labels]
+    return Detections(boxes, scores, labels, names, frame)
 
 
 def with_min_score(outputs: Mapping[str, Any], min_score: float | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from onnx_bev.torch._adapt.checkouts import put_on_the_path
 from onnx_bev.torch._adapt.patches import Branch, Expression, Patch
 from onnx_bev.torch._adapt.project import Project
 from onnx_bev.torch._detectors.lidar import LidarDetector
+from tests.tiny_project import camera_record
 
 
 def read_config(path):
@@ -45,6 +46,10 @@ class TinyDetector(LidarDetector):
         return self.network(pillars.sum(1) / counts[:, None])
 
 
+def build(config):
+    return camera_record.KINDS.get(config.get("KIND"), TinyDetector)(config)
+
+
 PROJECT = Project(
     name="TinyDet",
     package="tinydet",
@@ -53,7 +58,7 @@ PROJECT = Project(
     install="pip install numpy",
     config_keys=("CLASSES", "CELL"),
     read_config=read_config,
-    build=TinyDetector,
+    build=build,
     weights_key="state_dict",
     patches=[
         # NMS of no boxes keeps none, which is the result of skipping it.

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from onnx_bev import streets
+from onnx_bev.frames import Camera, Frame
 
 needs_pcdet = pytest.mark.skipif(
     "PCDET" not in os.environ, reason="$PCDET names no checkout of OpenPCDet"
@@ -50,6 +52,17 @@ def sweep(seed, taken):
     return np.hstack([xyz, others])
 
 
+def camera_frame(seed, has_points):
+    """A small image of blurred noise from a camera that looks along x, and a street's points."""
+    rng = np.random.default_rng(seed)
+    image = Image.fromarray(rng.integers(256, size=(20, 60, 3), dtype=np.uint8)).resize((420, 130))
+    cam2img = np.array([[200 + seed, 0, 210], [0, 200, 60 + seed], [0, 0, 1.0]])
+    pose = np.array([[0, 0, 1, 0.1 * seed], [-1, 0, 0, 0], [0, -1, 0, 0.1], [0, 0, 0, 1]])
+    xyz = streets.generate(seed).points[::4]
+    points = np.column_stack([xyz, rng.random(len(xyz), "f4")]) if has_points else None
+    return Frame(points, [Camera("front", image, cam2img, pose)])
+
+
 def _normalise(norm, inputs):
     norm.running_var.fill_(inputs[0].square().mean() + 1e-6)
 
@@ -76,7 +89,7 @@ def _scale_scores(layer, inputs):
     layer.bias.copy_(-4.6 - gain * usual)
 
 
-def give_weights(detector, points):
+def give_weights(detector, *inputs):
     """Keep each layer's values near 1, and let about forty places in each head pass as objects."""
     import torch
 
@@ -87,12 +100,14 @@ def give_weights(detector, points):
             hooks.append(layer.register_forward_pre_hook(_normalise))
         elif getattr(getattr(layer, "weight", None), "ndim", 0) > 1:
             torch.nn.init.kaiming_normal_(layer.weight)
+            if name.endswith("conv_offset"):  # large offsets would magnify rounding in each block
+                layer.weight *= 0.02
             is_head = "head" in name and not re.search("shared|vote_", name)
             if is_head and getattr(layer, "bias", None) is not None:
-                is_score = re.search(_SCORE_LAYERS, name) and detector.grid_range
+                is_score = re.search(_SCORE_LAYERS, name) and getattr(detector, "grid_range", True)
                 scale = _scale_scores if is_score else _scale_regression
                 hooks.append(layer.register_forward_pre_hook(scale))
-    detector(torch.from_numpy(points))
+    detector(*map(torch.from_numpy, inputs))
     for hook in hooks:
         hook.remove()
 
@@ -110,3 +125,16 @@ def write_checkpoint_and_sweeps(config, checkpoint="weights.pth"):
         sweep(seed, detector.point_format).tofile(f"sweeps/street{seed}.bin")
     give_weights(detector, sweep(1, detector.point_format))
     torch.save({"state_dict": detector.network.state_dict()}, checkpoint)
+
+
+def write_checkpoint_for(config, frame):
+    """`weights.pth` for a network with cameras. Call it in a child, since it calls `stand_in`."""
+    import torch
+
+    from onnx_bev.torch._detectors.loading import build_detector
+
+    torch.manual_seed(0)
+    detector = build_detector(Path(config))
+    (tensors,) = detector.inputs.read([frame], None, None).tensors.values()
+    give_weights(detector, *tensors)
+    torch.save({"state_dict": detector.network.state_dict()}, "weights.pth")

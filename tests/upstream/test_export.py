@@ -154,7 +154,7 @@ def test_what_is_not_handled_is_refused_by_name(tmp_path):
             "centerpoint/centerpoint_voxel0075_second_secfpn_head-dcn-circlenms_8xb4-flip-tta-cyclic-20e_nus-3d.py",
             "",
         ),
-        "img_backbone": ("mvxnet/mvxnet_fpn_dv_second_secfpn_8xb2-80e_kitti-3d-3class.py", ""),
+        "ImVoxelNet": ("imvoxelnet/imvoxelnet_8xb4_kitti-3d-car.py", ""),
         "decode_head": ("pointnet2/pointnet2_ssg_2xb16-cosine-50e_s3dis-seg.py", ""),
         "'RandomJitterPoints'": (PILLARS, pipeline.format("dict(type='RandomJitterPoints')")),
         "GlobalRotScaleTrans": (PILLARS, pipeline.format("dict(type='GlobalRotScaleTrans')")),

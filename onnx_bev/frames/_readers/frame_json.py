@@ -22,15 +22,17 @@ from onnx_bev.frames._readers.sweeps import read_sweep
 
 def read_frame_json(path: Path) -> Frame:
     with _opened(path) as saved:
-        lidar = saved["lidar"]
+        lidar = saved.get("lidar", {}) if "cameras" in saved else saved["lidar"]
+        has_points = "file" in lidar or "cameras" not in saved
         return Frame(
-            _points(lidar, path.parent),
+            _points(lidar, path.parent) if has_points else None,
             [_camera(entry, n, path.parent) for n, entry in enumerate(saved.get("cameras", []))],
             time=float(_numbers(saved, "time")) if "time" in saved else None,
             pose=_pose(saved),
             path=path,
             scene=str(saved["scene"]) if "scene" in saved else None,
             lidar2ego=_numbers(lidar, "lidar2ego", 4, 4) if "lidar2ego" in lidar else None,
+            can_bus=_numbers(saved, "can_bus", 18) if "can_bus" in saved else None,
             labelled=functools.partial(_labelled, path) if "boxes" in saved else None,
         )
 
@@ -56,7 +58,8 @@ def named_files(path: Path) -> list[Path]:
     """The sweep and then the images that a JSON file names. Empty if it is not a frame's."""
     files = []
     with contextlib.suppress(InputError), _opened(path) as saved:
-        files.append(path.parent / saved["lidar"]["file"])
+        if "file" in saved.get("lidar", {}):
+            files.append(path.parent / saved["lidar"]["file"])
         files.extend(path.parent / entry["image"] for entry in saved.get("cameras", []))
     return files
 
@@ -65,6 +68,8 @@ def is_frame_json(path: Path) -> bool:
     """Whether a JSON file is a frame's, and not labels or results. A damaged frame counts."""
     try:
         text = path.read_bytes()
+        if b'"cameras"' in text and any("image" in item for item in json.loads(text)["cameras"]):
+            return True
         return b'"lidar"' in text and "file" in json.loads(text)["lidar"]
     except ValueError:
         return True
@@ -106,9 +111,11 @@ def _points(lidar: Mapping[str, Any], folder: Path) -> Array:
 
 
 def _camera(entry: Mapping[str, Any], number: int, folder: Path) -> Camera:
+    file = folder / entry["image"]
+    file.stat()  # a missing image is an error at once, and is decoded only if it is used
     return Camera(
         str(entry.get("name", f"camera{number}")),
-        read_image(folder / entry["image"]),
+        functools.partial(read_image, file),
         _numbers(entry, "cam2img", 3, 3),
         np.linalg.inv(_numbers(entry, "lidar2cam", 4, 4)),
         _numbers(entry, "cam2ego", 4, 4) if "cam2ego" in entry else None,
@@ -116,7 +123,7 @@ def _camera(entry: Mapping[str, Any], number: int, folder: Path) -> Camera:
 
 
 def _pose(saved: Mapping[str, Any]) -> Array | None:
-    if "ego2global" not in saved or "lidar2ego" not in saved["lidar"]:
+    if "ego2global" not in saved or "lidar2ego" not in saved.get("lidar", {}):
         return None
     return _numbers(saved, "ego2global", 4, 4) @ _numbers(saved["lidar"], "lidar2ego", 4, 4)
 

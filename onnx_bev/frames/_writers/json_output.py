@@ -42,6 +42,9 @@ def _boxes(found: BoxOutputs, info: DetectorInfo | None) -> list[dict[str, Any]]
     columns["box"] = _plain(found.boxes)
     if info and info.box_z:
         columns["z_at"] = [info.box_z] * len(found.boxes)
+    if info and info.rig:
+        columns["frame"] = [info.results_frame] * len(found.boxes)
+        columns["form"] = [info.box_form] * len(found.boxes)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

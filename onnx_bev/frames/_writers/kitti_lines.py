@@ -10,6 +10,7 @@ import numpy as np
 from onnx_bev._errors import InputError
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev.frames._cameras.results import in_lidar_frame
 from onnx_bev.frames._detections import Detections, finite_boxes
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._geometry import box_corners, moved
@@ -24,11 +25,11 @@ def write_kitti(path: str | os.PathLike[str], frame: Frame, found: Detections) -
     Args:
         path: The text file to write, such as `results/000008.txt`.
         frame: One that `read_frames` gave for a folder of KITTI's.
-        found: Its boxes, in the lidar's frame.
+        found: Its boxes.
     """
     if frame.kitti_view is None:
         raise InputError("KITTI's lines need a frame of a KITTI folder, such as kitti/training")
-    lines = []
+    found, lines = in_lidar_frame(found, frame), []
     for box, score, name in zip(finite_boxes(found), found.scores, found.names, strict=True):
         if numbers := _numbers(box[:7], frame.kitti_view):
             text = " ".join(f"{number:.4f}" for number in numbers)

@@ -14,6 +14,7 @@ import numpy as np
 from onnx_bev._errors import InputError
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev.frames._cameras.results import in_lidar_frame
 from onnx_bev.frames._detections import Detections, finite_boxes
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._geometry import moved, quaternion_of, yaw_rotation
@@ -48,8 +49,8 @@ def open_nuscenes(
         use_camera: Whether it used cameras.
 
     Returns:
-        A function `write(frame, found)`, for each frame of a nuScenes folder and its boxes in the
-        lidar's frame. It keeps the best 500.
+        A function `write(frame, found)`, for each frame of a nuScenes folder and its boxes. It
+        keeps the best 500.
     """
     unused = dict.fromkeys(("use_radar", "use_map", "use_external"), False)
     meta = {"use_camera": use_camera, "use_lidar": use_lidar, **unused}
@@ -59,6 +60,7 @@ def open_nuscenes(
 
         def write(frame: Frame, found: Detections) -> None:
             nonlocal separator
+            found = in_lidar_frame(found, frame)
             entries = json.dumps(_entries(frame, found))
             file.write(f"{separator}{json.dumps(frame.nuscenes_token)}: {entries}")
             separator = ",\n"

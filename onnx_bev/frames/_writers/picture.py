@@ -14,6 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 from onnx_bev._array_files import WRITER
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev.frames._cameras.results import in_lidar_frame
 from onnx_bev.frames._detections import Detections
 from onnx_bev.frames._frame import Camera, Frame
 from onnx_bev.frames._geometry import moved
@@ -40,12 +41,13 @@ def draw(
 
     Args:
         frame: Its cameras and its labelled boxes are drawn too.
-        found: Boxes in the lidar's frame, or an occupancy grid.
+        found: Its boxes, or an occupancy grid.
         points: `[N, 3 or more]`, such as those of `Detector.points`. By default, the frame's own.
 
     Returns:
         An RGB image: a view from above of 1024 x 1024 pixels, and below it the cameras' images.
     """
+    found = in_lidar_frame(found, frame) if isinstance(found, Detections) else found
     return draw_scenery(scenery_of(frame, points), found)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from onnx_bev._array_files import WRITER
 from onnx_bev._files import staged
 from onnx_bev._opdef import Array
+from onnx_bev.frames._cameras.results import in_lidar_frame
 from onnx_bev.frames._detections import Detections
 from onnx_bev.frames._extras import require
 from onnx_bev.frames._frame import Camera, Frame
@@ -65,6 +66,7 @@ class RerunWriter:
     def __call__(
         self, frame: Frame, found: Detections | Occupancy, points: ArrayLike | None = None
     ) -> None:
+        found = in_lidar_frame(found, frame) if isinstance(found, Detections) else found
         self.add(scenery_of(frame, points), found, frame.time)
 
     def add(self, scenery: Scenery, found: Detections | Occupancy, time: float | None) -> None:

@@ -18,13 +18,13 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 
 from onnx_bev._errors import Error
-from onnx_bev.torch._adapt import extensions, torch_scatter
+from onnx_bev.torch._adapt import extensions, torch_scatter, torchvision
 from onnx_bev.torch._adapt.project import is_checkout_code
 
 _NOT_NEEDED_TO_DETECT = {
@@ -32,6 +32,7 @@ _NOT_NEEDED_TO_DETECT = {
     *("cv2", "kornia", "pandas", "pyquaternion", "SharedArray", "skimage", "tensorflow"),
     *("torch_scatter", "torchvision", "trimesh"),
     *("ipdb", "IPython", "mayavi", "open3d", "prettytable", "seaborn", "tensorboardX", "wandb"),
+    *("detectron2", "fvcore", "plyfile", "pytorch3d", "sklearn", "traitlets"),
 }
 _NEED_A_GPU = {
     *("apex", "causal_conv1d", "cuda", "cumm", "cupy", "deepspeed", "flash_attn", "mamba_ssm"),
@@ -39,11 +40,23 @@ _NEED_A_GPU = {
     *("torch_tensorrt", "torchex", "torchsparse", "triton", "xformers"),
 }
 _COMPILERS = {"numba.cuda": ("jit",), "torch.utils.cpp_extension": ("load", "load_inline")}
+_MOVED = {"numba.errors": "numba.core.errors"}
 _NUMPY_ALIASES = {"float": float, "int": int, "long": int, "object": object}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **torchvision.FUNCTIONS,
+    # Modules pick their classes' colours as they are imported. No result depends on those.
+    "seaborn.color_palette": lambda palette=None, n_colors=10: [(0.5, 0.5, 0.5)] * n_colors,
+}
+"""Those that an absent package has all the same."""
 
 
 def _is_checkouts(frame: FrameType) -> bool:
     return is_checkout_code(frame.f_globals.get("__name__", ""))
+
+
+def _is_being_imported(frame: FrameType) -> bool:
+    """Whether a checkout's statement runs outside any function."""
+    return _is_checkouts(frame) and not frame.f_code.co_flags & inspect.CO_OPTIMIZED
 
 
 class _Absent(type):
@@ -51,20 +64,23 @@ class _Absent(type):
 
     _why: str
 
-    def __getattr__(cls, name: str) -> _Absent:
+    def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _absent(f"{cls.__name__}.{name}", cls._why)
+        path = f"{cls.__name__}.{name}"
+        return _FUNCTIONS.get(path) or _absent(path, cls._why)
 
     def __getitem__(cls, key: Any) -> _Absent:
         """A GPU kernel is launched as `kernel[grid](...)`."""
         return cls
 
+    def __iter__(cls) -> NoReturn:
+        """Python would otherwise go through `__getitem__` for ever."""
+        raise Error(f"{cls.__name__} was used, but {cls._why}")
+
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         """An import goes on past `@triton.jit` or `LOG = tensorrt.Logger()`. A function stops."""
-        caller = sys._getframe(1)
-        is_in_a_function = caller.f_code.co_flags & inspect.CO_OPTIMIZED
-        if _is_checkouts(caller) and not is_in_a_function:
+        if _is_being_imported(sys._getframe(1)):
             return cls
         name = cls.__mro__[-2].__name__  # the last is `object`
         raise Error(f"{name} was called, but {cls._why}")
@@ -125,7 +141,7 @@ def _stop_compiling(module_name: str) -> None:
 def _import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
 ) -> Any:
-    importer = sys._getframe(1)
+    importer, name = sys._getframe(1), _MOVED.get(name, name)
 
     def import_or_make_up() -> Any:
         try:

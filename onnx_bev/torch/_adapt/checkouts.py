@@ -15,8 +15,10 @@ _KEY = re.compile(r"(\w+)[\"']?\s*[:=(]")
 """A name that is given a value, in YAML, JSON or Python."""
 
 
-def _checkout_above(config: Path, package: str) -> Path | None:
-    folders = config.absolute().parents
+def _checkout_above(config: Path, package: str, clone: str = "") -> Path | None:
+    above = config.absolute().parents
+    projects = [folder for folder in above if (folder / "projects").is_dir()]
+    folders = [*above, *(folder / clone for folder in projects)]
     return next((item for item in folders if (item / package / "__init__.py").is_file()), None)
 
 
@@ -37,9 +39,12 @@ def project_for(config: Path) -> Project:
     return max(candidates, key=evidence)
 
 
-def put_on_the_path(package: str, config: Path) -> Path | None:
-    """Let a package above the config win over an installed one. Returns the folder that has it."""
-    root = _checkout_above(config, package)
+def put_on_the_path(package: str, config: Path, clone: str = "") -> Path | None:
+    """Let a package above the config win over an installed one. Returns the folder that has it.
+
+    A project that is built on another may hold a `clone` of that beside its own `projects`.
+    """
+    root = _checkout_above(config, package, clone)
     if root is not None and package not in sys.modules:
         sys.path.insert(0, str(root))
     spec = importlib.util.find_spec(package)

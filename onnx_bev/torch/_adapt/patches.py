@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import fnmatch
 import functools
 import inspect
 import linecache
@@ -105,7 +106,8 @@ class Patch:
     """Edits to the function `module:name` or `module:Class.name`, which apply all or none.
 
     Args:
-        target: The function.
+        target: The function. A module such as `*.view_transformer` stands for each that a
+            checkout has under that name, since projects copy such files to other places.
         *edits: What changes in its source.
         wrap: Given the function, it returns the one to call.
         replace: One to call in its place, where it is a loop in Python that cannot trace.
@@ -127,8 +129,12 @@ class Patch:
         self._wrap, self._replace, self._replacing = wrap, replace, replacing
 
     def apply(self, stack: contextlib.ExitStack) -> None:
-        """Until the stack closes. Raises a `_Mismatch` before it has changed anything."""
-        owner, name = _owner(self.target)
+        """Until the stack closes. Raises a `_Mismatch` before it has changed a function."""
+        owners, name = _owners(self.target)
+        for owner in owners:
+            self._apply_to(owner, name, stack)
+
+    def _apply_to(self, owner: Any, name: str, stack: contextlib.ExitStack) -> None:
         function = getattr(owner, name)
         if self.edits:
             self._edit(_innermost(function), stack)
@@ -148,15 +154,16 @@ class Patch:
             stack.enter_context(mock.patch.object(module, helper.__name__, helper, create=True))
 
 
-def _owner(target: str) -> tuple[Any, str]:
-    """The module or the class that has a function, and the function's name."""
-    module_name, _, path = target.partition(":")
+def _owners(target: str) -> tuple[list[Any], str]:
+    """The modules or the classes that have a function, and the function's name."""
+    pattern, _, path = target.partition(":")
     class_name, _, name = path.rpartition(".")
-    owner: Any = sys.modules.get(module_name)
-    owner = getattr(owner, class_name, None) if class_name else owner
-    if not hasattr(owner, name):
+    modules = [sys.modules[module] for module in fnmatch.filter(list(sys.modules), pattern)]
+    owners = [getattr(module, class_name, None) if class_name else module for module in modules]
+    owners = [owner for owner in dict.fromkeys(owners) if hasattr(owner, name)]
+    if not owners:
         raise _Mismatch("there is no such function")
-    return owner, name
+    return owners, name
 
 
 def _innermost(function: Any) -> Any:

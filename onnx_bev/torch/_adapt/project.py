@@ -84,4 +84,5 @@ def add_to_project(project_package: str, package: str) -> None:
 def is_checkout_code(module_name: str) -> bool:
     """Whether a module belongs to a detector's project or to the user's additions to one."""
     project = project_of(module_name)
-    return project is not None and bool(project.install)
+    is_added = module_name.partition(".")[0] in _added_by_configs
+    return is_added or (project is not None and bool(project.install))

@@ -65,12 +65,13 @@ def export_and_tell(
         listener.tell(f"a detector of {detector.project.name} for {classes}")
         for note in detector.notes:
             listener.note(note)
-        examples = detector.inputs.read(read, columns, fields)
+        inputs = detector.inputs
+        examples = inputs.read(read, columns, fields)
         for line in examples.notes:
             listener.tell(line)
         for warning in examples.warnings:
             listener.warn(warning)
-        report = write_proved(detector, examples.tensors, path, listener.step)
+        report = write_proved(detector, inputs, examples.tensors, path, listener.step)
     for warning in report.warnings:
         listener.warn(warning)
     return report

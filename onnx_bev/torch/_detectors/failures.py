@@ -10,7 +10,7 @@ from typing import Any
 
 from onnx_bev._errors import Error, InputError
 from onnx_bev._text import one_line
-from onnx_bev.torch._adapt.project import Project, is_checkout_code
+from onnx_bev.torch._adapt.project import Project, is_checkout_code, project_of
 from onnx_bev.torch._binding.unsupported import Unsupported
 from onnx_bev.torch._detectors import configs
 from onnx_bev.torch._export.quiet import quietly
@@ -18,7 +18,7 @@ from onnx_bev.torch._export.source_lines import Line, innermost_cause, users_lin
 
 _log = logging.getLogger(__name__)
 
-_ON_PYPI = {"mmseg": "mmsegmentation", "PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}
+_ON_PYPI = {"mmseg": "mmsegmentation", "PIL": "pillow", "yaml": "pyyaml"}
 """Packages that are installed under another name."""
 _WITHOUT_THAT_CALL = (
     "Choose a config that does not use it, or write that call with the functions of PyTorch and "
@@ -58,12 +58,17 @@ def _how_to_install(error: BaseException, project: Project, importer: str) -> st
     return alone if is_for_an_addition else f"{alone}\n  {for_the_project}"
 
 
+def _is_a_detectors(module: str) -> bool:
+    project = project_of(module)
+    return project is not None and bool(project.install)
+
+
 def _explain(error: BaseException, project: Project, config: Mapping[str, Any]) -> list[str]:
     """The cause, and then a line each for where it is, what in the config, and what to do."""
     cause = innermost_cause(error)
     lines = users_lines(cause) or users_lines(error)
     # A library's own lines, such as a registry's, say less than the checkout's line that called it.
-    lines = [(module, line) for module, line in lines if is_checkout_code(module)] or lines
+    lines = [(module, line) for module, line in lines if _is_a_detectors(module)] or lines
     module, line = lines[0] if lines else ("", None)
     statements = [line.statement for _, line in lines[:_LINES_WITH_CLUES]]
     details = [

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from onnx_bev._opdef import Array
 from onnx_bev.frames._frame import Frame
@@ -25,32 +26,46 @@ class Examples(NamedTuple):
     warnings: list[str]
 
 
-class Inputs(Protocol):
-    shapes: Shapes
+class Inputs(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def shapes(self) -> Shapes:
+        """It is asked after `read`, since the frames may tell such things as an image's size."""
 
+    @abc.abstractmethod
     def read(self, frames: Sequence[Frame], columns: int | None, fields: str | None) -> Examples:
         """Check the user's frames as a `Detector` would, and take their tensors."""
 
+    @abc.abstractmethod
     def variations(self, examples: Sequence[Tensors]) -> dict[str, Tensors]:
         """More frames for the proof, made from the user's, under names for messages."""
 
-    def emptied(self, example: Tensors) -> Tensors | None:
-        """A frame that must give no results, if there is such a thing."""
-
+    @abc.abstractmethod
     def metadata(self, examples: Sequence[Tensors]) -> dict[str, Any]:
         """The fields of `DetectorInfo` that describe the inputs."""
 
+    def emptied(self, example: Tensors) -> Tensors | None:
+        """A frame that must give no results, if there is such a thing."""
+        return None
 
-class Outputs(Protocol):
+    def following(self, frame: Tensors, last_results: Tensors) -> Tensors:
+        """A frame, with whatever the network remembers of the one before."""
+        return frame
+
+
+class Outputs(abc.ABC):
     comparison: Comparison
     noun: str
     """What the results are called in messages, such as "boxes"."""
 
+    @abc.abstractmethod
     def shapes(self, results: Tensors) -> Shapes:
         """Given one frame's results, which tell such things as the width of a box."""
 
+    @abc.abstractmethod
     def count(self, results: Tensors) -> int:
         """How much a frame's results give the proof to compare."""
 
+    @abc.abstractmethod
     def metadata(self, results: Tensors) -> dict[str, Any]:
         """The fields of `DetectorInfo` that describe the outputs."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -29,11 +30,14 @@ class LidarDetector(DetectorModule):
     """In words: where a box's z is, and how its yaw turns."""
 
     @abc.abstractmethod
-    def detect_by_upstream(self, points: Tensor) -> BoxTensors:
-        """Upstream's data pipeline and network, for finite points of which some are in range."""
+    def detect_by_upstream(self, points: Tensor, *cameras: Any) -> BoxTensors:
+        """Upstream's data pipeline and network, for finite points of which some are in range.
+
+        In a fusion network, the cameras' batch follows.
+        """
 
     @abc.abstractmethod
-    def detect_traceably(self, points: Tensor) -> BoxTensors:
+    def detect_traceably(self, points: Tensor, *cameras: Any) -> BoxTensors:
         """What `detect_by_upstream` does, with the data pipeline written in PyTorch."""
 
     @property
@@ -61,18 +65,21 @@ class LidarDetector(DetectorModule):
             )
         return super().forward(points)
 
-    def run_upstream(self, *inputs: Tensor) -> BoxTensors:
+    def run_upstream(self, *inputs: Any) -> BoxTensors:
         return self._detect_with(self.detect_by_upstream, *inputs)
 
-    def run_traceably(self, *inputs: Tensor) -> BoxTensors:
+    def run_traceably(self, *inputs: Any) -> BoxTensors:
         return self._detect_with(self.detect_traceably, *inputs)
 
-    def _detect_with(self, detect: Callable[[Tensor], BoxTensors], points: Tensor) -> BoxTensors:
+    def _detect_with(
+        self, detect: Callable[..., BoxTensors], points: Tensor, *cameras: Any
+    ) -> BoxTensors:
         points = points.float()
         points = points[(points.abs() < torch.inf).all(1)]
         self._check_ages(points)
         points, is_real = self._never_empty(points)
-        boxes, scores, labels = (part[: part.shape[0] * is_real] for part in detect(points))
+        found = detect(points, *cameras)
+        boxes, scores, labels = (part[: part.shape[0] * is_real] for part in found)
         return boxes, scores, labels.long()
 
     def _check_ages(self, points: Tensor) -> None:

@@ -36,7 +36,7 @@ def build_detector(config: Path) -> DetectorModule:
         with running_upstream(f"cannot build the detector of {config}", project, settings):
             detector = project.build(settings)
     detector.project, detector.config = project, settings
-    log_misfits(project.patches)
+    log_misfits(detector.patches)
     return detector.eval().requires_grad_(False)
 
 
@@ -46,7 +46,7 @@ def load_detector(
     *,
     weights: str | None = None,
 ) -> DetectorModule:
-    """An OpenPCDet or MMDetection3D lidar detector as a module; see docs/detectors.md.
+    """A detector of OpenPCDet or MMDetection3D as a module; see docs/detectors.md.
 
     It calls `stand_in`, and builds upstream's own network on the CPU.
 
@@ -58,7 +58,8 @@ def load_detector(
     Returns:
         A module in eval mode, from `points` `[N, C]` to boxes, scores and int64 labels. Its
         `classes` has the name for each label, `columns` the names of the C columns, and `notes`
-        what must be done to the points beforehand.
+        what must be done to the points beforehand. One with cameras has its file's inputs and
+        outputs; see docs/cameras.md.
 
     Raises:
         InputError: The config has something that is not supported, or a weight does not fit.

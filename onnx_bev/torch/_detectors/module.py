@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor, nn
 
 from onnx_bev.torch._adapt.absent import stay_on_the_cpu
-from onnx_bev.torch._adapt.patches import applied
+from onnx_bev.torch._adapt.patches import Function, Patch, applied
 from onnx_bev.torch._adapt.project import Project
 from onnx_bev.torch._detectors.interface import Inputs, Outputs
 from onnx_bev.torch._export.rewrites import SqueezingForCertain
@@ -29,6 +30,14 @@ def on_the_cpu() -> Iterator[None]:
         yield
 
 
+def _as_a_plain_call(checkpoint: Function) -> Function:
+    return lambda function, *args, use_reentrant=None, **kwargs: function(*args, **kwargs)
+
+
+# `checkpoint(block, ...)` only saves memory in training, and does not trace.
+_WITHOUT_CHECKPOINTING = Patch("torch.utils.checkpoint:checkpoint", wrap=_as_a_plain_call)
+
+
 class DetectorModule(nn.Module, abc.ABC):
     """Called eagerly, it is upstream's own code. Traced, it has a pipeline of ours, and patches."""
 
@@ -40,6 +49,10 @@ class DetectorModule(nn.Module, abc.ABC):
     """The name for each label."""
     notes: list[str]
     """Where it departs from upstream, and what the user must do beforehand."""
+    own_patches: Sequence[Patch] = ()
+    """Those for this kind of network, beside the project's."""
+    edge_patches: Sequence[Patch] = ()
+    """They mark values with `before_rounding` and change no result, so they are always in force."""
 
     @property
     @abc.abstractmethod
@@ -62,14 +75,24 @@ class DetectorModule(nn.Module, abc.ABC):
     def learn_from_checkpoint(self, meta: Mapping[str, Any], path: Path) -> None:
         """Take or check what a checkpoint says beside its weights, if the project saves any."""
 
+    @property
+    def patches(self) -> list[Patch]:
+        """All that are in force in a trace."""
+        return [
+            _WITHOUT_CHECKPOINTING,
+            *self.project.patches,
+            *self.own_patches,
+            *self.edge_patches,
+        ]
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         if torch.jit.is_tracing():
-            with on_the_cpu(), applied(self.project.patches), SqueezingForCertain():
+            with on_the_cpu(), applied(self.patches), SqueezingForCertain():
                 return self.run_traceably(*inputs)
-        with applied(patch for patch in self.project.patches if patch.for_few_points):
+        with applied(patch for patch in self.patches if patch.for_few_points):
             return self.unpatched(*inputs)
 
     def unpatched(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Upstream's own result, which a file is proved against."""
-        with on_the_cpu():
+        with on_the_cpu(), applied(self.edge_patches):
             return self.run_upstream(*inputs)

@@ -13,7 +13,7 @@ from onnx_bev._opdef import Array
 from onnx_bev.frames._examples import read_examples
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._points.ranges import describe_columns
-from onnx_bev.torch._detectors.interface import Examples, Shapes, Tensors
+from onnx_bev.torch._detectors.interface import Examples, Inputs, Shapes, Tensors
 
 _SHIFT = (0.83, -0.47, 0.03)
 """In metres, and no whole number of any usual cell, so that points meet other neighbours."""
@@ -26,12 +26,15 @@ def _shifted(points: Array, times: float) -> Array:
     return moved
 
 
-class Points:
+class Points(Inputs):
     """The one input `points`."""
 
     def __init__(self, point_format: PointFormat) -> None:
         self._format = point_format
-        self.shapes: Shapes = {"points": ("N", len(point_format.columns))}
+
+    @property
+    def shapes(self) -> Shapes:
+        return {"points": ("N", len(self._format.columns))}
 
     def read(self, frames: Sequence[Frame], columns: int | None, fields: str | None) -> Examples:
         read = read_examples(frames, self._format, columns=columns, fields=fields)

@@ -20,6 +20,7 @@ from onnx_bev._files import staged
 from onnx_bev.torch._export import exporters
 from onnx_bev.torch._export.quiet import quietly
 from onnx_bev.torch._export.source_lines import Line
+from onnx_bev.torch._proof import edges
 from onnx_bev.torch._proof import flat_model as flat
 from onnx_bev.torch._proof.comparison import network_tolerance
 from onnx_bev.torch._proof.elements import ElementsInPlace
@@ -75,6 +76,7 @@ def write_proved(
                     guards = exporter(job, temporary)
                     finish(temporary)
                 proof.verify(temporary, job.node_lines)
+                edges.drop_outputs(temporary, proof.traced.edge_count)
             return list(dict.fromkeys(guard.line for guard in guards if guard.line))
         except Failure as failure:
             failure.args = (f"With {name}, {failure}",)
@@ -89,13 +91,15 @@ def _job(
     dynamic_axes: Sequence[Sequence[int]],
     options: Mapping[str, Any],
 ) -> exporters.Job:
+    on_edges = [f"before_rounding{number}" for number in range(proof.traced.edge_count)]
+    output_names = [*options["output_names"], *on_edges]
     return exporters.Job(
-        model,
+        edges.WithEdgesAsOutputs(model) if on_edges else model,
         flat.fresh(proof.traced.inputs),
         dynamic_axes,
-        [output.ndim for output in proof.traced.expected],
+        [*(output.ndim for output in proof.traced.expected), *(1 for _ in on_edges)],
         proof.traced.size_readers,
-        {**options, "input_names": proof.input_names},
+        {**options, "input_names": proof.input_names, "output_names": output_names},
     )
 
 

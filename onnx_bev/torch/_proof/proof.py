@@ -19,8 +19,9 @@ from onnx_bev._opdef import Array
 from onnx_bev.torch._export import node_lines, traced_builtins
 from onnx_bev.torch._export.guards.recording import CannotGuard
 from onnx_bev.torch._export.node_lines import NodeLines
+from onnx_bev.torch._export.quiet import quietly
 from onnx_bev.torch._export.source_lines import Line, call_model, users_lines
-from onnx_bev.torch._proof import perturbing
+from onnx_bev.torch._proof import edges, perturbing
 from onnx_bev.torch._proof.comparison import Comparison, Outcome
 from onnx_bev.torch._proof.flat_model import FlatModel, dropped_results, fresh, tensors_of
 from onnx_bev.torch._proof.non_tensors import as_array
@@ -74,14 +75,17 @@ class Example:
     """The parts of the result that are no tensors."""
     size_readers: list[traced_builtins.Namespace] = field(default_factory=list)
     """The modules that read a size on the way."""
+    edge_count: int = 0
+    """How many tensors the model marked with `before_rounding`."""
 
     @classmethod
     def run(cls, model: FlatModel, name: str, inputs: Sequence[Tensor]) -> Example:
         copies = fresh(inputs)
-        with traced_builtins.SizeReaders() as readers:
+        with traced_builtins.SizeReaders() as readers, edges.collecting() as marked:
             result = call_model(model.whole_result, copies)
         expected = list(map(as_array, tensors_of(result)))
-        return cls(name, inputs, expected, dropped_results(result), [*readers.namespaces.values()])
+        size_readers = list(readers.namespaces.values())
+        return cls(name, inputs, expected, dropped_results(result), size_readers, len(marked))
 
 
 @dataclass
@@ -135,13 +139,18 @@ class Proof:
                 return None
         return dict(zip((item.name for item in session.get_outputs()), results, strict=True))
 
-    def _compare(self, example: Example, results: Mapping[str, Array]) -> Outcome:
-        if len(results) != len(example.expected):
-            counts = f"{len(results)} outputs, and PyTorch {len(example.expected)}"
+    def _compare(self, example: Example, outputs: Mapping[str, Array]) -> Outcome:
+        count = len(outputs) - self.traced.edge_count
+        if count != len(example.expected):
+            counts = f"{count} outputs, and PyTorch {len(example.expected)}"
             raise Failure(f"on {example.name} its file has {counts}. {self._likely_cause(example)}")
-        run_once = functools.cache(functools.partial(self._perturbed, example))
+        results, on_edges = dict(list(outputs.items())[:count]), list(outputs.values())[count:]
+        expected = example.expected
+        if example.edge_count and self.comparison.compare(results, expected, tuple).problem:
+            expected = self._from_the_files_edges(example, on_edges)
+        run_once = functools.cache(functools.partial(self._perturbed, example, on_edges))
         outcome = self.comparison.compare(
-            results, example.expected, lambda: (run_once(*how) for how in perturbing.RUNS)
+            results, expected, lambda: (run_once(*how) for how in perturbing.RUNS)
         )
         if outcome.problem:
             cause = self._is_random(example) or outcome.cause or self._likely_cause(example)
@@ -149,13 +158,27 @@ class Proof:
         return outcome
 
     def _in_pytorch(self, example: Example) -> list[Array]:
-        return list(map(as_array, self.reference(*fresh(example.inputs))))
+        with quietly():
+            return list(map(as_array, self.reference(*fresh(example.inputs))))
 
-    def _perturbed(self, example: Example, share: float, seed: int) -> list[Array] | None:
+    def _from_the_files_edges(self, example: Example, on_edges: Sequence[Array]) -> list[Array]:
+        try:
+            with edges.going_on_with(on_edges, check=True):
+                return self._in_pytorch(example)
+        except edges.TooFarApart as problem:
+            raise Failure(f"on {example.name}, {problem}. {self._likely_cause(example)}") from None
+
+    def _perturbed(
+        self, example: Example, on_edges: Sequence[Array], share: float, seed: int
+    ) -> list[Array] | None:
         """None if that led the model astray, say to an index out of range."""
-        with contextlib.suppress(Exception), perturbing.Perturbing(share, seed):
-            results = self.reference(*fresh(example.inputs))
-            return list(map(as_array, results)) if len(results) == len(example.expected) else None
+        with (
+            contextlib.suppress(Exception),
+            edges.going_on_with(on_edges, check=False),
+            perturbing.Perturbing(share, seed),
+        ):
+            results = self._in_pytorch(example)
+            return results if len(results) == len(example.expected) else None
         return None
 
     def _is_random(self, example: Example) -> str:

@@ -194,6 +194,9 @@ def test_the_plain_functions():
     weight, offset = torch.randn(2, 3, 3, 3), torch.zeros(2, 18, 4, 4)
     result = mx.deform_conv2d(x, offset, weight, padding=1, deformable_groups=1)
     assert_close(result, functional.conv2d(x, weight, padding=1), rtol=1e-4, atol=1e-4)
+    mask, ignored = torch.full((2, 9, 4, 4), 0.5), torch.ones(2)
+    halved = mx.modulated_deform_conv2d(x, offset, mask, weight, ignored, padding=1)
+    assert_close(halved, result / 2)
 
 
 def sparse_input(count, channels=3):

@@ -56,11 +56,11 @@ def test_a_model_written_for_an_npu_runs_and_exports(tmp_path):
             nodes = {node.op_type for node in onnx.load(sys.argv[1]).graph.node if node.domain}
             assert nodes == {"Voxelization", "SparseNeighbors", "SparseConv", "FurthestPointSampling", "StackGroupPoints"}
 
-        from mx_driving.fused import ModulatedDeformConv2dFunction
+        from mx_driving.detection import border_align
         for name, call in {
             "mx_driving.radius": mx_driving.radius,
             "mx_driving._C.knn": mx_driving._C.knn,
-            "mx_driving.fused.ModulatedDeformConv2dFunction": ModulatedDeformConv2dFunction.apply,
+            "mx_driving.detection.border_align": border_align,
             "torch_npu.npu_rms_norm": torch_npu.npu_rms_norm,
             "torch_npu.optim.NpuFusedAdamW": torch_npu.optim.NpuFusedAdamW,
         }.items():

@@ -13,7 +13,7 @@ from tests.support import assert_same
 from tests.torch.functions.test_functions import Wrapped, listed
 
 torch = pytest.importorskip("torch")
-from onnx_bev.torch._projects.mmcv.deform_conv import deform_conv2d  # noqa: E402
+from onnx_bev.torch._projects.mmcv.deform_conv import deform_conv2d, modulated_deform_conv2d  # noqa: E402
 from onnx_bev.torch._projects.mmcv.nms import upright_nms  # noqa: E402
 from onnx_bev.torch._projects.openpcdet.operators import _ingroup_inds as ingroup_inds  # noqa: E402
 
@@ -86,7 +86,9 @@ def test_upright_nms_exports(dynamo, tmp_path):
     exports(lambda *x: upright_nms(*x, 0.3, 1, 0.2, 8), make, (5, 30, 0, 1, 90), dynamo, tmp_path)
 
 
-def plain_deform_conv(image, offset, weight, stride, padding, dilation, groups, deform_groups):
+def plain_deform_conv(
+    image, offset, weight, stride, padding, dilation, groups, deform_groups, mask=None
+):
     """Tap by tap, with MMCV's interpolation: from the floor, and zero from -1 outwards."""
     (batch, channels, height, width), (rows, columns) = image.shape, offset.shape[2:]
     shifts = offset.reshape(batch, deform_groups, *weight.shape[2:], 2, rows, columns)
@@ -102,6 +104,11 @@ def plain_deform_conv(image, offset, weight, stride, padding, dilation, groups, 
             inside &= (row < height) & (column < width)
             pixels = image.flatten(2).gather(2, ((row * width + column) * inside).flatten(2))
             shares = (y % 1 if down else 1 - y % 1) * (x % 1 if right else 1 - x % 1) * inside
+            if mask is not None:
+                of_tap = mask.reshape(batch, deform_groups, *weight.shape[2:], rows, columns)[
+                    :, :, i, j
+                ]
+                shares = shares * of_tap.repeat_interleave(channels // deform_groups, 1)
             tap = weight[:, :, i, j, None, None]
             result = result + torch.conv2d(pixels.view_as(x) * shares, tap, groups=groups)
     return result
@@ -126,6 +133,15 @@ def test_deform_conv_and_its_gradients(options, spread):
     assert_same(listed(mine), listed(plain))
     grad = torch.randn_like(mine)
     assert_same(*(listed(torch.autograd.grad(result, leaves, grad)) for result in (mine, plain)))
+
+
+def test_modulated_deform_conv_weighs_each_tap():
+    options = (2, 1), (0, 2), (1, 3), 3, 2
+    image, offset, weight = deformed(11, *options)
+    mask, bias = torch.rand_like(offset[:, ::2]), torch.randn(6)
+    mine = modulated_deform_conv2d(image, offset, mask, weight, bias, *options)
+    plain = plain_deform_conv(image, offset, weight, *options, mask) + bias[:, None, None]
+    assert_same(listed(mine), listed(plain))
 
 
 @both_exporters

@@ -173,6 +173,13 @@ def test_a_base_config_is_found_in_the_current_folder_then_near_the_config(tmp_p
         assert configs._base_config(*arguments).read_text() == folder
 
 
+def test_a_config_with_a_target_data_set_is_exported_for_that():
+    config = pytest.importorskip("easydict").EasyDict(CLASS_NAMES=["Vehicle"], DATA_CONFIG={})
+    config.DATA_CONFIG_TAR = {"CLASS_NAMES": ["Car"], "SHIFT_COOR": [0, 0, 1.6]}
+    config = configs._on_the_test_set(config)
+    assert (config.CLASS_NAMES, config.DATA_CONFIG.SHIFT_COOR) == (["Car"], [0, 0, 1.6])
+
+
 def test_labels_start_at_one(monkeypatch):
     """OpenPCDet's heads add 1 to the best class's place, and keep 0 for the background."""
     for name in ("pcdet", "pcdet.config", "pcdet.datasets", "pcdet.models"):

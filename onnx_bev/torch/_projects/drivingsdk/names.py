@@ -21,6 +21,7 @@ _BY_MODULE = {
     scatter: "dynamic_scatter",
     operators: """
         bev_pool box_iou_rotated boxes_iou_bev boxes_overlap_bev deform_conv2d
+        modulated_deform_conv2d
         furthest_point_sampling nms3d_normal npu_assign_target_of_single_head
         npu_multi_scale_deformable_attn_function npu_rotated_iou npu_rotated_overlaps
         npu_voxel_pooling_train points_in_box points_in_boxes_all roiaware_pool3d roipoint_pool3d
@@ -51,6 +52,7 @@ _OLDER_NAMES = {
 }
 _AUTOGRAD_FUNCTIONS = {
     "DeformConv2dFunction": "deform_conv2d",
+    "ModulatedDeformConv2dFunction": "modulated_deform_conv2d",
     "MultiScaleDeformableAttnFunction": "multi_scale_deformable_attn",
 }
 

@@ -106,6 +106,23 @@ def deform_conv2d(
     return deform_conv.deform_conv2d(x, offset, weight, *window, groups, deformable_groups)
 
 
+def modulated_deform_conv2d(
+    x: Tensor,
+    offset: Tensor,
+    mask: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    deformable_groups: int = 1,
+) -> Tensor:
+    """As upstream, `bias` has no effect."""
+    layer = (stride, padding, dilation, groups, deformable_groups)
+    return deform_conv.modulated_deform_conv2d(x, offset, mask, weight, None, *layer)
+
+
 def npu_assign_target_of_single_head(
     boxes: Tensor,
     cur_class_id: Tensor,

@@ -1,6 +1,6 @@
 """What is replaced in MMCV's deformable convolution.
 
-Deformable attention with one point of weight 1 is a bilinear sample, with the same zeros around the
+Deformable attention with one point is a weighted bilinear sample, with the same zeros around the
 image. So it reads the pixels under each tap, and a matrix product weighs them.
 """
 
@@ -69,15 +69,14 @@ def _location(pixels: Tensor, size: int) -> Tensor:
     return (pixels + 0.5) / size * _ONE_STEP_UP
 
 
-def _sample(input: Tensor, x: Tensor, y: Tensor, deform_groups: int) -> Tensor:
-    """`[B, samples, C]`, for pixel positions `[B, samples, deform_groups]`."""
+def _sample(input: Tensor, x: Tensor, y: Tensor, weights: Tensor, deform_groups: int) -> Tensor:
+    """`[B, samples, C]`, for pixel positions and weights `[B, samples, deform_groups]`."""
     height, width = input.shape[2:]
     locations = torch.stack([_location(x, width), _location(y, height)], 3)[:, :, :, None, None]
     value = input.flatten(2).transpose(1, 2).unflatten(2, (deform_groups, -1))
     start = torch.zeros(1, dtype=torch.int64)
     shapes = torch.stack([start + height, start + width], 1)
-    weights = torch.ones_like(x)[:, :, :, None, None]
-    return multi_scale_deformable_attn(value, shapes, start, locations, weights)
+    return multi_scale_deformable_attn(value, shapes, start, locations, weights[..., None, None])
 
 
 def deform_conv2d(
@@ -92,9 +91,29 @@ def deform_conv2d(
     bias: bool = False,
     im2col_step: int = 32,
 ) -> Tensor:
-    """`DeformConv2dFunction`. The channels of `offset` are by group, then by tap, then y and x."""
+    """`DeformConv2dFunction`: the modulated kind, with a mask of ones and no bias."""
     if bias:
         raise InputError("deform_conv2d: 'bias' must be False")
+    layer = stride, padding, dilation, groups, deform_groups
+    return modulated_deform_conv2d(input, offset, None, weight, None, *layer)
+
+
+def modulated_deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    mask: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: _Size = 1,
+    padding: _Size = 0,
+    dilation: _Size = 1,
+    groups: int = 1,
+    deform_groups: int = 1,
+) -> Tensor:
+    """`ModulatedDeformConv2dFunction`, whose `mask` weighs each tap.
+
+    The channels of `mask` are by group and then by tap. Those of `offset` are then by y and x.
+    """
     windows = list(zip(_pair(stride), _pair(padding), _pair(dilation), strict=True))
     if is_eager():  # in a graph it would fix the sizes
         _check_shapes(input, offset, weight, windows, groups, deform_groups)
@@ -106,11 +125,17 @@ def deform_conv2d(
     dy, dx = shifts.permute(4, 0, 5, 6, 2, 3, 1).unbind(0)
     y = dy + _tap_pixels(rows, height, *windows[0]).to(dy.device)[:, None, :, None, None]
     x = dx + _tap_pixels(columns, width, *windows[1]).to(dx.device)[:, None, :, None]
-    samples = _sample(input.float(), x.flatten(1, 4), y.flatten(1, 4), deform_groups)
+    if mask is None:
+        weights = torch.ones_like(x)
+    else:
+        weights = mask.float().reshape(batch, deform_groups, height, width, rows, columns)
+        weights = weights.permute(0, 4, 5, 2, 3, 1)
+    x, y, weights = (item.flatten(1, 4) for item in (x, y, weights))
+    samples = _sample(input.float(), x, y, weights, deform_groups)
 
     taps = height * width
     patches = samples.reshape(batch, rows * columns, taps, groups, group_channels)
     patches = patches.permute(0, 3, 1, 2, 4).flatten(3)
     filters = weight.float().reshape(groups, -1, group_channels, taps).transpose(1, 3).flatten(1, 2)
-    result = (patches @ filters).transpose(2, 3)
-    return result.reshape(batch, outputs, rows, columns).to(offset.dtype)
+    result = (patches @ filters).transpose(2, 3).reshape(batch, outputs, rows, columns)
+    return (result if bias is None else result + bias[:, None, None]).to(offset.dtype)

@@ -26,7 +26,7 @@ from onnx_bev.torch._functions.scatter import (
     gradients,
     reduce_by_voxel,
 )
-from onnx_bev.torch._projects.mmcv.deform_conv import deform_conv2d
+from onnx_bev.torch._projects.mmcv.deform_conv import deform_conv2d, modulated_deform_conv2d
 from onnx_bev.torch._projects.mmcv.nms import upright_nms
 
 _BOXES = Convention(z_is_bottom=True, margin=0)
@@ -91,6 +91,15 @@ def scatter_all_frames(layer: Any, points: Tensor, coors: Tensor) -> tuple[Tenso
     return layer.forward_single(points, coors)
 
 
+def _iou3d_nms3d_forward(
+    boxes: Tensor, keep: Tensor, num_out: Tensor, nms_overlap_thresh: float
+) -> None:
+    """The boxes come best first. It puts the kept rows at the start of `keep`."""
+    kept = nms3d(boxes, -torch.arange(boxes.shape[0]).float(), nms_overlap_thresh)
+    keep[torch.arange(kept.shape[0])] = kept
+    num_out.copy_(torch.ones_like(kept).sum())
+
+
 def _points_in_boxes_all(points: Tensor, boxes: Tensor) -> Tensor:
     """`[B, points, boxes]`, 1 where a point is inside."""
     require("points_in_boxes_all", "boxes", boxes, "B", "T", 7)
@@ -117,6 +126,7 @@ EXTENSIONS: dict[str, dict[str, Any]] = {
         "dynamic_point_to_voxel_forward": reduce_by_voxel,
         "dynamic_voxelize_forward": _dynamic_voxelize_forward,
         "hard_voxelize_forward": _hard_voxelize_forward,
+        "iou3d_nms3d_forward": _iou3d_nms3d_forward,
         "ms_deform_attn_forward": multi_scale_deformable_attn,
     }
 }
@@ -137,6 +147,7 @@ REPLACEMENTS: dict[str, dict[str, Any]] = {
         "nms3d": nms3d,
     },
     "mmcv.ops.knn": {"KNN": knn},
+    "mmcv.ops.modulated_deform_conv": {"ModulatedDeformConv2dFunction": modulated_deform_conv2d},
     "mmcv.ops.multi_scale_deform_attn": {
         "MultiScaleDeformableAttnFunction": multi_scale_deformable_attn,
         "multi_scale_deformable_attn_pytorch": _attention_on_the_cpu,

@@ -1,11 +1,12 @@
-"""MMDetection3D 1.x."""
+"""MMDetection3D, and the projects that are built on it."""
 
 from onnx_bev.torch._adapt.project import Project
-from onnx_bev.torch._projects.mmdetection3d import configs, detector, extensions, operators, patches
+from onnx_bev.torch._projects.mmdetection3d import building, configs, extensions, operators, patches
 
 PROJECT = Project(
     name="MMDetection3D",
     package="mmdet3d",
+    extensions=operators.EXTENSIONS,
     replacements=operators.REPLACEMENTS,
     recognise_extension=extensions.recognise,
     # Its own list of requirements takes minutes to resolve.
@@ -14,7 +15,7 @@ PROJECT = Project(
     other_packages=("projects",),
     config_keys=("_base_", "read_base", "model", "test_dataloader"),
     read_config=configs.read,
-    build=detector.MmDetector,
+    build=building.build,
     weights_key="state_dict",
     patches=patches.PATCHES,
 )

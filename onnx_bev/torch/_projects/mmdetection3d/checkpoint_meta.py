@@ -16,7 +16,7 @@ _HAS_NEW_BOXES = "checkpoint_has_new_boxes"
 """A config's key for a checkpoint that was converted, or trained on a preview of release 1.0."""
 
 
-def _release(meta: Mapping[str, Any]) -> str:
+def release(meta: Mapping[str, Any]) -> str:
     """The training scripts of 0.x save it by itself, or among the machine's particulars."""
     described = re.search(r"MMDetection3D: (\S+)", str(meta.get("env_info")))
     return str(meta.get("mmdet3d_version") or (described[1] if described else ""))
@@ -24,9 +24,9 @@ def _release(meta: Mapping[str, Any]) -> str:
 
 def refuse_old_boxes(meta: Mapping[str, Any], path: Path, config: Any) -> None:
     """Weights of 0.x often keep their names and shapes, so they would load and pass the proof."""
-    if _release(meta).startswith("0.") and not config.get(_HAS_NEW_BOXES):
+    if release(meta).startswith("0.") and not config.get(_HAS_NEW_BOXES):
         raise InputError(
-            f"{path} was saved by MMDetection3D {_release(meta)!r}. Release 1.0 swapped a box's "
+            f"{path} was saved by MMDetection3D {release(meta)!r}. Release 1.0 swapped a box's "
             "length and width and turned its yaw round, so this config would give wrong boxes. "
             "Use a checkpoint that was trained with 1.0 or later. If you know that this one has "
             f"the boxes of 1.0, add the line `{_HAS_NEW_BOXES} = True` to the config"

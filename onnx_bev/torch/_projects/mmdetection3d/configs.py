@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from onnx_bev._errors import InputError
 from onnx_bev.torch._adapt.checkouts import add_users_module, not_supported, put_on_the_path, refuse
+from onnx_bev.torch._adapt.project import add_to_project
+from onnx_bev.torch._projects.mmdetection3d import generations
 
 _LOADERS = ("test_dataloader", "val_dataloader")
 """People with no test split set the first to None."""
@@ -33,8 +35,15 @@ def data_sets_of(settings: Any) -> Iterator[Any]:
         yield settings
 
 
+def is_legacy(config: Any) -> bool:
+    """Whether a config is for a release before 1.1, which brought dataloaders."""
+    return not any(config.get(key) for key in _LOADERS) and "test" in (config.get("data") or {})
+
+
 def test_set(config: Any) -> Any:
     """The settings of the data set whose pipeline the file follows."""
+    if is_legacy(config):
+        return config["data"]["test"]
     key = next(key for key in _LOADERS if config.get(key))
     first, *others = data_sets_of(config[key])
     if any(other.get("pipeline") != first.get("pipeline") for other in others):
@@ -99,35 +108,49 @@ def _refuse_other_kinds(config: Any, path: Path) -> None:
         raise not_supported(path, f"its default_scope is {config.default_scope!r}")
     if any(config.get(key) for key in _LOADERS):
         return
-    if "test" in (config.get("data") or {}):
-        raise InputError(
-            f"{path} has data.test and no test_dataloader, so it is a config of an older release "
-            "than MMDetection3D 1.1, or of another project. Those are not supported"
-        )
+    if is_legacy(config):
+        raise generations.older_config(path)
     raise not_supported(path, f"it has no {' and no '.join(_LOADERS)}")
 
 
-def _import_users_modules(config: Any, path: Path) -> None:
-    from mmengine.utils import import_modules_from_strings
-
+def _import_modules(config: Any, path: Path) -> None:
+    """The project's, and the user's that the config names."""
+    for name in ("models", "datasets"):
+        importlib.import_module(f"mmdet3d.{name}")
     custom = config.get("custom_imports") or {}
     names = custom.get("imports") or []
     names = [names] if isinstance(names, str) else list(names)
     if config.get("plugin_dir"):
         names.append(".".join(Path(config.plugin_dir).parts))
+    allowed = [ImportError] if custom.get("allow_failed_imports") else []
     for name in names:
         add_users_module("mmdet3d", name, path)
-    import_modules_from_strings(names, custom.get("allow_failed_imports", False))
+        with contextlib.suppress(*allowed):
+            importlib.import_module(name)
+
+
+def _read_legacy(path: Path) -> Any:
+    generations.require_old(path)
+    for package in generations.OLD_PACKAGES:  # they import torchvision, and use old NumPy's names
+        add_to_project("mmdet3d", package)
+    from mmcv import Config, ConfigDict
+
+    config = ConfigDict(Config.fromfile(str(path), import_custom_modules=False).items())
+    if not config.get("model") or not is_legacy(config):
+        raise not_supported(path, "it lacks model or data.test, which its old mmdet3d needs")
+    _import_modules(config, path)
+    return config
 
 
 def read(path: Path) -> Any:
+    put_on_the_path("mmdet3d", path, clone="mmdetection3d")
+    if generations.is_old("mmdet3d"):
+        return _read_legacy(path)
+    generations.require_new(path)
     from mmengine import ConfigDict, init_default_scope
 
-    put_on_the_path("mmdet3d", path)
     config = _parse(path)
     _refuse_other_kinds(config, path)
-    for name in ("models", "datasets"):
-        importlib.import_module(f"mmdet3d.{name}")
-    _import_users_modules(config, path)
+    _import_modules(config, path)
     init_default_scope(config.get("default_scope") or "mmdet3d")
     return ConfigDict(config.items())

@@ -1,4 +1,4 @@
-"""MMDetection3D's detectors."""
+"""MMDetection3D's lidar detectors."""
 
 from __future__ import annotations
 
@@ -8,17 +8,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from onnx_bev._detector_info import PointFormat
+from onnx_bev._detector_info import PLAIN_BOXES, PointFormat
 from onnx_bev.torch._adapt.checkouts import refuse
 from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
-from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta
+from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta, conventions
 from onnx_bev.torch._projects.mmdetection3d.configs import for_testing, test_set, type_name
 from onnx_bev.torch._projects.mmdetection3d.pipeline import Pipeline, refuse_augmentation
 
-_REFUSED_PARTS = {
-    "img_backbone": "it needs cameras",
-    "decode_head": "it labels points, and finds no boxes",
-}
 _DATA_SETS = {
     "KittiDataset": "KITTI",
     "LyftDataset": "Lyft",
@@ -29,9 +25,8 @@ _RANDOM_OPTIONS = {"sample_mode": "random", "uniform_sample": True}
 
 
 def _refuse_unsupported(config: Any) -> None:
-    for part, why in _REFUSED_PARTS.items():
-        if config.model.get(part):
-            raise refuse(part, why)
+    if config.model.get("decode_head"):
+        raise refuse("decode_head", "it labels points, and finds no boxes")
     if (name := type_name(config.model)) == "MinkSingleStage3DDetector":
         raise refuse(name, "it needs MinkowskiEngine")
     # CenterPoint's configs ask for flips under this older key, which upstream no longer reads.
@@ -69,24 +64,44 @@ def _point_format(pipeline: Pipeline, data: Any, voxel_layer: Any) -> PointForma
     )
 
 
-class MmDetector(LidarDetector):
-    box_convention = (
-        "x and y are the box's middle, and z its bottom; "
-        "the yaw turns dx from x towards y, in radians"
-    )
+def build_network(config: Any) -> nn.Module:
+    from mmdet3d.registry import MODELS
 
-    def __init__(self, config: Any) -> None:
+    _refuse_unsupported(config)
+    network = MODELS.build(for_testing(config.model))
+    _refuse_random_layers(network.eval())  # in training, a head reads train_cfg
+    return network
+
+
+def test_step(network: Any, batch: Mapping[str, Any]) -> BoxTensors:
+    """`batch` has the frame's `points` or `images` or both. The rest of it is its metainfo."""
+    from mmdet3d.structures import Det3DDataSample
+    from mmengine.structures import InstanceData
+
+    tensors = {"points": "points", "images": "img"}
+    inputs = {theirs: [batch[ours]] for ours, theirs in tensors.items() if ours in batch}
+    sample = Det3DDataSample()
+    for key in batch.keys() - tensors.keys():
+        sample.set_field(batch[key], key, field_type="metainfo")
+    sample.gt_instances_3d = InstanceData()  # some networks fetch the labels in a test too
+    (result,) = network.test_step({"inputs": inputs, "data_samples": [sample]})
+    found = result.pred_instances_3d
+    return found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
+
+
+class MmDetector(LidarDetector):
+    box_convention = conventions.IN_WORDS[PLAIN_BOXES]
+
+    def __init__(self, config: Any, has_cameras: bool = False) -> None:
         super().__init__()
-        from mmdet3d.registry import MODELS
         from mmdet3d.structures import get_box_type
 
         _refuse_unsupported(config)
         data = test_set(config)
-        data_set = _DATA_SETS.get(type_name(data))
-        self._pipeline = Pipeline(data.pipeline, data_set)
-        self._box_type, self._box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
-        self.network = MODELS.build(for_testing(config.model))
-        _refuse_random_layers(self.network.eval())  # in training, a head reads train_cfg
+        self._pipeline = Pipeline(data.pipeline, _DATA_SETS.get(type_name(data)), has_cameras)
+        box_type, box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
+        self._metainfo = {"box_type_3d": box_type, "box_mode_3d": box_mode}
+        self.network = build_network(config)
 
         voxel_layer = _voxel_layer(self.network)
         self._pipeline.thin_for(voxel_layer)
@@ -98,26 +113,24 @@ class MmDetector(LidarDetector):
         names = checkpoint_meta.class_names(meta, path, self.config, self.network)
         self.classes = dict(enumerate(names))
 
-    def detect_by_upstream(self, points: Tensor) -> BoxTensors:
-        return self._detect(self._pipeline.by_upstream, points)
+    def prepared(self, points: Tensor) -> Tensor:
+        """The points after upstream's own steps."""
+        return _through(self._pipeline.by_upstream, points)
 
-    def detect_traceably(self, points: Tensor) -> BoxTensors:
-        return self._detect(self._pipeline.traceable, points)
+    def detect_by_upstream(self, points: Tensor, *cameras: Any) -> BoxTensors:
+        return self._detect(self.prepared(points), *cameras)
 
-    def _detect(self, steps: Iterable[Callable[[Tensor], Tensor]], points: Tensor) -> BoxTensors:
-        from mmdet3d.structures import Det3DDataSample
-        from mmengine.structures import InstanceData
+    def detect_traceably(self, points: Tensor, *cameras: Any) -> BoxTensors:
+        return self._detect(_through(self._pipeline.traceable, points), *cameras)
 
-        for step in steps:
-            points = step(points)
-        sample = Det3DDataSample(
-            metainfo={"box_type_3d": self._box_type, "box_mode_3d": self._box_mode}
-        )
-        sample.gt_instances_3d = InstanceData()  # some networks fetch the labels in a test too
-        network: Any = self.network
-        (result,) = network.test_step({"inputs": {"points": [points]}, "data_samples": [sample]})
-        found = result.pred_instances_3d
-        return found.bboxes_3d.tensor, found.scores_3d, found.labels_3d
+    def _detect(self, points: Tensor, cameras: Mapping[str, Any] | None = None) -> BoxTensors:
+        return test_step(self.network, {**self._metainfo, **(cameras or {}), "points": points})
+
+
+def _through(steps: Iterable[Callable[[Tensor], Tensor]], points: Tensor) -> Tensor:
+    for step in steps:
+        points = step(points)
+    return points
 
 
 def _common_range(*ranges: Any) -> list[float] | None:

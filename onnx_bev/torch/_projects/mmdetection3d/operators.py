@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from onnx_bev.torch._functions.points import voxelization
+from onnx_bev.torch._functions.pooling import bev_pool_v2
 from onnx_bev.torch._functions.scatter import (
     dynamic_scatter,
     reduce_by_voxel,
@@ -36,7 +37,11 @@ def _voxel_to_points(
     return with_zeros_in_front(voxel_mean)[voxel_of_point + 1]
 
 
+# BEVDet adds this one, and its kin have copies.
+EXTENSIONS: dict[str, dict[str, Any]] = {"mmdet3d.ops.bev_pool_v2.bev_pool_v2_ext": {}}
+
 REPLACEMENTS: dict[str, dict[str, Any]] = {
+    "mmdet3d.ops.bev_pool_v2.bev_pool": {"bev_pool_v2": bev_pool_v2},
     "mmdet3d.models.data_preprocessors.voxelize": {
         "_DynamicScatter": _dynamic_scatter_3d,
         "_Voxelization": voxelization,

@@ -116,9 +116,12 @@ PATCHES = [
         ),
     ),
     # Upstream gives an empty list of boxes its columns. In a trace it has them already.
-    Patch(
-        "mmdet3d.structures.bbox_3d.base_box3d:BaseInstance3DBoxes.__init__",
-        Branch("tensor.numel() == 0", taken=False, skipping="8d941173"),
+    *(
+        Patch(
+            f"mmdet3d.structures.bbox_3d.{boxes}.__init__",
+            Branch("tensor.numel() == 0", taken=False, skipping="8d941173"),
+        )
+        for boxes in ("base_box3d:BaseInstance3DBoxes", "cam_box3d:CameraInstance3DBoxes")
     ),
     # A class with no boxes adds none. Sorting and cutting fewer than `max_num` boxes changes only
     # their order.

@@ -42,7 +42,7 @@ def refuse_augmentation(steps: Sequence[_Settings]) -> None:
             raise refuse("MultiScaleFlipAug3D with flips or scales at test time")
 
 
-def _flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:
+def flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:
     """The steps, without those that only pose as augmentation."""
     refuse_augmentation(steps)
     for step in steps:
@@ -50,7 +50,11 @@ def _flattened(steps: Sequence[_Settings]) -> Iterator[_Settings]:
             yield step
         else:  # it tells its RandomFlip3D not to flip
             inner = [item for item in step["transforms"] if type_name(item) != "RandomFlip3D"]
-            yield from _flattened(inner)
+            yield from flattened(inner)
+
+
+def loads_points(steps: Sequence[_Settings]) -> bool:
+    return any(type_name(step) in _LOADING for step in flattened(steps))
 
 
 def _listed(use_dim: int | Sequence[int]) -> list[int]:
@@ -128,7 +132,10 @@ def _moves_nothing(step: Any) -> bool:
 
 
 class Pipeline:
-    def __init__(self, steps: Sequence[_Settings], data_set: str | None) -> None:
+    def __init__(
+        self, steps: Sequence[_Settings], data_set: str | None, has_cameras: bool = False
+    ) -> None:
+        self._has_cameras = has_cameras
         self.by_upstream: list[_Step] = []
         self.traceable: list[_Step] = []
         self.notes: list[str] = []
@@ -140,7 +147,7 @@ class Pipeline:
         self.range: list[float] | None = None
         self.shuffles = False
         self._data_set = data_set
-        for settings in _flattened(steps):
+        for settings in flattened(steps):
             self._add(type_name(settings), settings)
         if not self.columns:
             raise InputError("the config's test pipeline loads no points")
@@ -170,23 +177,26 @@ class Pipeline:
             if not _moves_nothing(TRANSFORMS.build(settings)):
                 raise refuse("a GlobalRotScaleTrans that moves the points at test time")
         elif name not in (*_NOTES, *_LEAVE_POINTS_ALONE):
-            self._add_pair(_as_it_is, _as_it_is, self._tried(name, settings))
+            self._add_unknown(name, settings)
 
-    def _tried(self, name: str, settings: _Settings) -> Any:
+    def _add_unknown(self, name: str, settings: _Settings) -> None:
         """A step that we do not know, such as a fork's. The trace follows its own code."""
         from mmdet3d.registry import TRANSFORMS
 
-        step = TRANSFORMS.build(settings)
-        points = torch.linspace(-3, 3, 90 * len(self.used_columns)).reshape(90, -1)
+        points = torch.linspace(-3, 3, 90 * len(self.used_columns)).reshape(
+            90, len(self.used_columns)
+        )
         before = _random_states()
         try:
-            _as_it_is(step, points)
+            _as_it_is(step := TRANSFORMS.build(settings), points)
         except Exception as error:  # it may need any part of a data set's entry
+            if self._has_cameras:  # so it is one of the images' steps
+                return
             why = f"it does not run on points alone ({type(error).__name__}: {error})"
             raise refuse(f"the step {name!r}", why) from None
         if _random_states() != before:
             raise refuse(f"the step {name!r}", "it is random")
-        return step
+        self._add_pair(_as_it_is, _as_it_is, step)
 
     def _add_joining(self, joiner: Any) -> None:
         if len(self.used_columns) <= _AGE:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 
 from onnx_bev.torch._adapt.project import Contents, Project
-from onnx_bev.torch._projects.openpcdet import configs, detector, operators, patches
+from onnx_bev.torch._projects.openpcdet import cameras, configs, operators, patches
 
 
 def _substitute(module: str, is_found: bool) -> Contents | None:
@@ -26,7 +26,7 @@ PROJECT = Project(
     install='pip install ".[openpcdet]"',
     config_keys=("_BASE_CONFIG_", "CLASS_NAMES", "DATA_CONFIG", "MODEL"),
     read_config=configs.read,
-    build=detector.OpenPcDetector,
+    build=cameras.build,
     weights_key="model_state",
     patches=patches.PATCHES,
 )

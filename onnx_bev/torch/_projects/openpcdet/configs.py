@@ -69,4 +69,12 @@ def read(path: Path) -> Any:
     merge_new_config(config, settings)
     if missing := [key for key in ("CLASS_NAMES", "DATA_CONFIG", "MODEL") if key not in config]:
         raise not_supported(path, f"it has no {' and no '.join(missing)}")
+    return _on_the_test_set(config)
+
+
+def _on_the_test_set(config: Any) -> Any:
+    """Forks for domain adaptation train on DATA_CONFIG, and test on a target with its own steps."""
+    if target := config.get("DATA_CONFIG_TAR"):
+        config.DATA_CONFIG = target
+        config.CLASS_NAMES = target.get("CLASS_NAMES", config.CLASS_NAMES)
     return config

@@ -132,6 +132,7 @@ def _data_set_of_one_frame(config: Any) -> Any:
 
     data = copy.deepcopy(config.DATA_CONFIG)
     data.update(FOV_POINTS_ONLY=False, MAX_SWEEPS=1, SEQUENCE_CONFIG=None, USE_SHARED_MEMORY=False)
+    data.pop("CAMERA_CONFIG", None)
     silent = logging.Logger("silent", logging.CRITICAL)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "ImageSets").mkdir()

@@ -25,10 +25,9 @@ _OTHER_STEPS = (
     "transform_points_to_voxels",
     "transform_points_to_voxels_placeholder",
 )
-_CAMERAS, _FRAMES = "it needs cameras", "it needs several frames"
+IMAGE_STEPS = ("image_calibrate", "image_normalize")
+_CAMERAS, _FRAMES = "of its networks with cameras, only BEVFusion is", "it needs several frames"
 _REFUSED_OPTIONS = {
-    "CAMERA_CONFIG": _CAMERAS,
-    "IMAGE_BACKBONE": _CAMERAS,
     "USE_IMG": _CAMERAS,
     "DOUBLE_FLIP": "it flips the frame at test time",
     "ONEHOT_TIMESTAMP": "a point's age must be one column",
@@ -45,7 +44,7 @@ def _refuse_what_we_lack(config: Any) -> None:
             if section.get(option):
                 raise refuse(option, why)
     for step in config.DATA_CONFIG.DATA_PROCESSOR:
-        if step.NAME not in (*_RANDOM_STEPS, *_OTHER_STEPS):
+        if step.NAME not in (*_RANDOM_STEPS, *_OTHER_STEPS, *IMAGE_STEPS):
             raise refuse(f"the step {step.NAME!r}")
     encoding = config.DATA_CONFIG.POINT_FEATURE_ENCODING.encoding_type
     if encoding != "absolute_coordinates_encoding":
@@ -94,7 +93,7 @@ def _frame_without_chance(data: Any, number: int, data_dict: dict[str, Any]) -> 
 
 
 def _data_set(config: Any) -> Any:
-    """Upstream's pipeline, with no files behind it and nothing left to chance."""
+    """Upstream's pipeline for points, with no files behind it and nothing left to chance."""
     from pcdet.datasets import DatasetTemplate
 
     data = config.DATA_CONFIG
@@ -103,6 +102,8 @@ def _data_set(config: Any) -> Any:
     for number, step in enumerate(data.DATA_PROCESSOR):
         if step.NAME in _RANDOM_STEPS:
             queue[number] = functools.partial(_frame_without_chance, data, number)
+        elif step.NAME in IMAGE_STEPS:
+            queue[number] = lambda data_dict: data_dict
     return data_set
 
 
@@ -140,7 +141,7 @@ class OpenPcDetector(LidarDetector):
         self._loader = data_sets.upstream_loader(config)
         self.notes = list(_notes(self._data, loader_runs=self._loader is not None))
 
-    def detect_by_upstream(self, points: Tensor) -> BoxTensors:
+    def detect_by_upstream(self, points: Tensor, *cameras: Any) -> BoxTensors:
         from pcdet.models import load_data_to_gpu
 
         load = self._loader or functools.partial(data_sets.load, self._data)
@@ -148,9 +149,9 @@ class OpenPcDetector(LidarDetector):
         frame = self._data_set.prepare_data({"points": points.numpy(force=True), "frame_id": 0})
         batch = self._data_set.collate_batch([frame])
         load_data_to_gpu(batch)
-        return self._detect(batch)
+        return self._detect(batch, *cameras)
 
-    def detect_traceably(self, points: Tensor) -> BoxTensors:
+    def detect_traceably(self, points: Tensor, *cameras: Any) -> BoxTensors:
         used = self._data.POINT_FEATURE_ENCODING.used_feature_list
         extras = [self.columns.index(name) for name in used if name not in ("x", "y", "z")]
         points = data_sets.load(self._data, points)[:, [0, 1, 2, *extras]]
@@ -162,7 +163,7 @@ class OpenPcDetector(LidarDetector):
                 points = _without_chance(self._data, number, points)
             elif step.NAME == "transform_points_to_voxels":
                 batch |= self._voxels(points, step)
-        return self._detect({**batch, "points": _in_batch_zero(points)})
+        return self._detect({**batch, "points": _in_batch_zero(points)}, *cameras)
 
     def _in_range(self, points: Tensor) -> Tensor:
         bounds = torch.tensor(self._data.POINT_CLOUD_RANGE, dtype=torch.float32)
@@ -180,7 +181,9 @@ class OpenPcDetector(LidarDetector):
             "voxel_num_points": counts.float(),
         }
 
-    def _detect(self, batch: dict[str, Any]) -> BoxTensors:
+    def _detect(self, batch: dict[str, Any], cameras: dict[str, Any] | None = None) -> BoxTensors:
+        if cameras is not None:
+            batch = {**batch, **cameras, "camera_imgs": cameras["images"]}
         (found,), *_ = self.network(batch)  # then the recall, and whatever a fork adds
         boxes = data_sets.shifted(self._data, found["pred_boxes"], sign=-1)
         return boxes, found["pred_scores"], found["pred_labels"]

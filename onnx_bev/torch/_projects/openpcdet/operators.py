@@ -11,6 +11,7 @@ from torch import Tensor
 from onnx_bev._errors import InputError
 from onnx_bev._ops.boxes_overlap_bev.spec import IOU
 from onnx_bev.torch._binding.apply import require
+from onnx_bev.torch._detectors.cameras.lifting import bev_pool
 from onnx_bev.torch._functions.inside import first_box, is_inside
 from onnx_bev.torch._functions.neighbours import (
     frame_starts,
@@ -27,7 +28,6 @@ from onnx_bev.torch._functions.overlaps import (
     overlap,
 )
 from onnx_bev.torch._functions.points import ball_query, furthest_point_sample, grouping_operation
-from onnx_bev.torch._functions.pooling import bev_pool
 from onnx_bev.torch._functions.rois import Convention, pool_points, pool_voxels
 from onnx_bev.torch._functions.scatter import earlier_in_group
 from onnx_bev.torch._functions.stacked_sampling import stack_farthest_point_sample

@@ -63,11 +63,6 @@ def occupied_or_first_cells(sums: Tensor) -> Tensor:
     return ((is_occupied & ~are_few) | ((cells == 0) & are_few)).nonzero()
 
 
-def without_checkpointing(checkpoint: Function) -> Function:
-    """PyTorch's `checkpoint` as a plain call."""
-    return lambda function, *args, use_reentrant=None, **kwargs: function(*args, **kwargs)
-
-
 _UTILS, _BACKBONES = "pcdet.models.model_utils", "pcdet.models.backbones_3d"
 _NMS, _PILLARS = f"{_UTILS}.model_nms_utils", f"{_BACKBONES}.vfe.pillar_vfe"
 _KEYPOINTS = f"{_BACKBONES}.pfe.voxel_set_abstraction"
@@ -150,6 +145,4 @@ PATCHES = [
             using=occupied_or_first_cells,
         ),
     ),
-    # DSVT's `checkpoint(block, ...)` only saves memory in training, and does not trace.
-    Patch("torch.utils.checkpoint:checkpoint", wrap=without_checkpointing),
 ]

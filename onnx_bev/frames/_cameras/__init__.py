@@ -1,0 +1,1 @@
+"""From a frame to the inputs of a network with cameras."""

@@ -1,0 +1,1 @@
+"""What all networks with cameras share, whichever project they come from."""
