@@ -5,6 +5,7 @@ import pytest
 from tests.support import python
 
 
+@pytest.mark.slow
 def test_torch_without_its_exporters_internals(tmp_path):
     pytest.importorskip("torch")
     python(

@@ -189,6 +189,7 @@ def test_convert_says_what_it_did_and_keeps_permissions(capsys):
     assert Path("ours.onnx").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.slow
 def test_damaged_models_end_in_no_traceback():
     python("""
         import contextlib, io, tempfile, numpy as np
@@ -212,6 +213,7 @@ def cell_of(box):
     return y, x
 
 
+@pytest.mark.slow
 def test_the_demos_results_line_up():
     scene = streets.generate(1)
     results = pipeline.run(scene, print)

@@ -1,5 +1,7 @@
 """A kernel is compiled again when anything that is built into it changes, and only then."""
 
+import pytest
+
 from tests.support import python
 
 FILES = {
@@ -20,6 +22,7 @@ def scaled(x):
 }
 
 
+@pytest.mark.slow
 def test_an_edit_in_another_folder_is_noticed(tmp_path):
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ def test_numbers_take_the_tensors_type(dtype):
     assert_same(stock(lowered).run(None, feed), [top(feed["x"])])
 
 
+@pytest.mark.slow
 def test_in_openvino():
     top = defined(lambda op, x, k: 1 - op.TopK(x, [k])[0] * 2.0)
     assert_same(

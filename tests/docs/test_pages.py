@@ -29,6 +29,7 @@ def program(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if program(page)], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_code_runs(page, tmp_path, monkeypatch):
     code = program(page)
     if "'export'" in code:

@@ -12,6 +12,7 @@ from tests.frames.support import echo_detector
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_each_recording_is_counted_and_a_bad_one_is_reported(tmp_path, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.chdir(tmp_path)

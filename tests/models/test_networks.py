@@ -51,6 +51,7 @@ def by_position(results):
         pytest.param("nuscenes/lidar.pcd.bin", 5, marks=needs_shared),
     ],
 )
+@pytest.mark.slow
 def test_lidar_network(name, sweep, columns, tmp_path):
     module = pytest.importorskip(f"models.{name}")
     path, file = (
@@ -74,6 +75,7 @@ def test_lidar_network(name, sweep, columns, tmp_path):
         assert onnx_bev.InferenceSession(path).run(None, {"points": points[:0]})[0].shape == (0, 7)
 
 
+@pytest.mark.slow
 def test_voxel_centerpoint(tmp_path):
     from models import voxel_centerpoint
 

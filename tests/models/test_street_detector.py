@@ -40,6 +40,7 @@ def test_the_demo_feeds_it_as_training_did_and_it_lowers():
     assert session.run(None, nothing)[0].shape == (0, 7)
 
 
+@pytest.mark.slow
 def test_a_few_steps_train_and_export(tmp_path):
     path = tmp_path / "new" / "m.onnx"
     detector.main(["train", "--steps", "5", "-o", str(path)])

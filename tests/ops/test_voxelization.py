@@ -78,6 +78,7 @@ def test_the_node_rounds_half_a_voxel_to_even():
 
 @pytest.mark.parametrize("constants", [[], ["voxel_size", "coors_range"]], ids=["fed", "constant"])
 @pytest.mark.parametrize(("size", "least"), [(0.16, -39.68), (0.05, 0), (0.075, -54), (0.1, -75.2)])
+@pytest.mark.slow
 def test_points_on_the_edges_of_cells_keep_their_voxels_in_openvino(size, least, constants):
     along = around_edges(least, size, 400)
     points = np.stack([along, along[::-1], np.full_like(along, least)], 1)

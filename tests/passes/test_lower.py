@@ -28,6 +28,7 @@ from tests.support import (
 
 @cases()
 @pytest.mark.parametrize("form", ["dynamic", "constant integers", "kept nodes"])
+@pytest.mark.slow
 def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
     """The last two forms have fixed shapes."""
     constants = integer_inputs(case) if form == "constant integers" else []
@@ -42,6 +43,7 @@ def test_in_stock_onnxruntime_on_eight_threads(op, case, form):
 
 @cases()
 @pytest.mark.parametrize("form", ["dynamic", "constant integers"])
+@pytest.mark.slow
 def test_in_openvino(op, case, form):
     pytest.importorskip("openvino")
     expected = reference(op, case)
@@ -95,6 +97,7 @@ def test_what_the_session_refuses_fails_the_run(op, case, keep_nodes):
 
 
 @cases(bad=True)
+@pytest.mark.slow
 def test_what_the_session_refuses_fails_the_run_in_openvino(op, case):
     with pytest.raises(RuntimeError, match=REFUSED):
         run_in_openvino(lowered_for_any_sizes(op, case), feeds(case))
@@ -265,6 +268,7 @@ def test_old_standard_nodes_keep_their_results(opset, node):
     )
 
 
+@pytest.mark.slow
 def test_openvino_cannot_report_usage_from_a_test_or_its_child():
     openvino = pytest.importorskip("openvino")
     assert openvino and sys.modules["openvino_telemetry"] is None

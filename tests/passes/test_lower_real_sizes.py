@@ -145,6 +145,7 @@ def prepared(name):
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "OpenVINO"])
 @pytest.mark.parametrize("name", WORK)
+@pytest.mark.slow
 def test_gives_the_kernels_results(name, runtime):
     lowered, feed, expected = prepared(name)
     assert all(array.any() for array in expected)

@@ -144,6 +144,7 @@ def test_float16_that_inference_cannot_see():
 
 @posix
 @pytest.mark.parametrize("name", ["SIGINT", "SIGALRM"])
+@pytest.mark.slow
 def test_signals_at_any_moment(name):
     child(f"""
         signal.signal(signal.{name}, signal.default_int_handler)
@@ -208,6 +209,7 @@ def test_an_input_without_a_value():
 
 
 @posix
+@pytest.mark.slow
 def test_fork_while_another_thread_runs():
     child("""
         session = onnx_bev.InferenceSession(model_of(op, large), options(2))
@@ -249,6 +251,7 @@ def test_exit_with_runs_in_flight_and_in_exit_handlers():
     assert printed.split() == ["called", "ran", "1", "refused"]
 
 
+@pytest.mark.slow
 def test_memory_stays_flat():
     child("""
         import psutil
@@ -317,6 +320,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_a_full_disk_or_a_damaged_cache_costs_one_recompile(tmp_path):
     env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
     code = """

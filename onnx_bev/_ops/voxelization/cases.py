@@ -22,7 +22,7 @@ _SMALL = Case(
 _CLOUD = _SMALL.but(
     "cloud",
     points=_rng.uniform(-0.2, 2.2, (900, 5)).astype("f4"),
-    voxel_size=[0.3, 0.16, 0.5],
+    voxel_size=[0.3, 0.15, 0.5],
     max_voxels=300,
 )
 

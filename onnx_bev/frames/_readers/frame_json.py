@@ -23,7 +23,7 @@ from onnx_bev.frames._readers.sweeps import read_sweep
 def read_frame_json(path: Path) -> Frame:
     with _opened(path) as saved:
         lidar = saved.get("lidar", {}) if "cameras" in saved else saved["lidar"]
-        has_points = "file" in lidar or "cameras" not in saved
+        has_points = "file" in lidar or not saved.get("cameras")
         return Frame(
             _points(lidar, path.parent) if has_points else None,
             [_camera(entry, n, path.parent) for n, entry in enumerate(saved.get("cameras", []))],

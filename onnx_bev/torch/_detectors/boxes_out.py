@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from onnx_bev._detector_info import CAMERA_BOXES, PLAIN_BOXES
+from onnx_bev._errors import Error
+from onnx_bev._opdef.shapes import show
 from onnx_bev.torch._detectors.interface import Outputs, Shapes, Tensors
 from onnx_bev.torch._proof.comparison import Comparison, network_tolerance
 from onnx_bev.torch._proof.rows import RowsInAnyOrder
@@ -30,7 +32,14 @@ class Boxes(Outputs):
         return {"boxes": ("M", results[0].shape[1]), "scores": ("M",), "labels": ("M",)}
 
     def count(self, results: Tensors) -> int:
-        return len(results[0])
+        boxes, scores, labels = results[:3]
+        if boxes.ndim != 2 or not scores.shape == labels.shape == boxes.shape[:1]:
+            shapes = ", ".join(show(part.shape) for part in results[:3])
+            raise Error(
+                f"upstream's boxes, scores and labels have the shapes {shapes}, expected "
+                "[M, 7 or more], [M] and [M]. Its post-processing must give them so"
+            )
+        return len(boxes)
 
     def metadata(self, results: Tensors) -> dict[str, Any]:
         width = results[0].shape[1]

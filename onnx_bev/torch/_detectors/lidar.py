@@ -78,7 +78,7 @@ class LidarDetector(DetectorModule):
         points = points[(points.abs() < torch.inf).all(1)]
         self._check_ages(points)
         points, is_real = self._never_empty(points)
-        found = detect(points, *cameras)
+        found = map(torch.as_tensor, detect(points, *cameras))  # a fork's may be arrays
         boxes, scores, labels = (part[: part.shape[0] * is_real] for part in found)
         return boxes, scores, labels.long()
 

@@ -126,6 +126,7 @@ def holds(value, result, sizes):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_inferred_shapes_hold(form):
     wrong, complete = [], 0
     for name, original, feed, results in real_runs():

@@ -334,6 +334,7 @@ def test_the_profile_says_what_was_done(capsys):
 
 @pytest.mark.parametrize("dynamo", [False, True])
 @pytest.mark.parametrize("scatter", ["dense", "pillars", "bev_pool"])
+@pytest.mark.slow
 def test_both_exporters(scatter, dynamo):
     torch = pytest.importorskip("torch")
     import onnx_bev.torch as bev

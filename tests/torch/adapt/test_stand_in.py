@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 
 
 @pytest.mark.skipif(importlib.util.find_spec("mmcv") is None, reason="needs mmcv-lite")
+@pytest.mark.slow
 def test_the_real_mmcv_lite(tmp_path):
     python(
         """
@@ -72,6 +73,7 @@ def test_the_real_mmcv_lite(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_spconv_and_openpcdets_layout(tmp_path):
     """The package here only has OpenPCDet's names, with bodies that would fail."""
     folder = tmp_path / "pcdet/ops/pointnet2/pointnet2_stack"
@@ -114,6 +116,7 @@ def test_spconv_and_openpcdets_layout(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_only_the_projects_see_what_is_made_up(tmp_path):
     (tmp_path / "pcdet").mkdir()
     (tmp_path / "pcdet/__init__.py").write_text(

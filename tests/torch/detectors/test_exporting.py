@@ -76,6 +76,12 @@ def test_an_empty_proof_writes_nothing():
     assert not Path("out.onnx").exists()
 
 
+def test_results_of_another_form_are_refused():
+    fork("return boxes[kept],", "return boxes[kept][:, 0],")
+    with pytest.raises(onnx_bev.Error, match=r"have the shapes \[\d+\], "):
+        export()
+
+
 def test_a_forks_own_branch_is_guarded():
     fork(
         "    kept = []\n",

@@ -44,6 +44,7 @@ def assert_exports_rightly(texts, path, dynamo=False):
         (programs.sizes, 50),
     ],
 )
+@pytest.mark.slow
 def test_random_programs(kind, count, tmp_path):
     generator = random.Random(0)
     texts = sorted(filter(is_valid, {kind(generator) for _ in range(count)}))

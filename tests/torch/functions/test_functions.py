@@ -50,6 +50,7 @@ def test_op(op, case):
 
 @pytest.mark.parametrize("index", [0, 2])
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.slow
 def test_opcheck(name, index):
     function, args = raw_call(*example(name, index))
     calls = declared(OPS[name], "torch_calls", dict)().values()
@@ -85,6 +86,7 @@ class Wrapped(torch.nn.Module):
         *itertools.product(["bev_pool_v3", "voxelization"], ["exported program"]),
     ],
 )
+@pytest.mark.slow
 def test_export_keeps_sizes_dynamic(name, route):
     function, make, nodes, _ = CALLS[name]
     module, first, second = Wrapped(function).eval(), make(7), make(23)
@@ -133,6 +135,7 @@ def test_export_keeps_sizes_dynamic(name, route):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_compile_has_no_graph_break(name):
     function, make, *_ = CALLS[name]
     torch.compiler.reset()

@@ -163,6 +163,7 @@ def test_bad_roi_pooling(rows, out_size, message):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
 def test_roi_pooling_exports(dynamo, tmp_path):
     def function(points, boxes):
         voxels = MMCV["RoIAwarePool3dFunction"](boxes[0], points[0], -points[0], (2, 1, 2), 3, 0)

@@ -284,6 +284,7 @@ class Everything(torch.nn.Module):
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
 def test_they_export(dynamo, tmp_path):
     def example(points, boxes):
         return torch.rand(points, 4), torch.rand(boxes, 7)

@@ -7,6 +7,7 @@ import pytest
 from tests.support import python
 
 
+@pytest.mark.slow
 def test_a_model_written_for_an_npu_runs_and_exports(tmp_path):
     python(
         """
@@ -73,6 +74,7 @@ def test_a_model_written_for_an_npu_runs_and_exports(tmp_path):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("mmengine") is None, reason="needs mmengine")
+@pytest.mark.slow
 def test_pytorch_is_unchanged_until_the_user_imports_them():
     python(
         """

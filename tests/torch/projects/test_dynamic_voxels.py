@@ -79,6 +79,7 @@ class Pillars(torch.nn.Module):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
 def test_unique_and_torch_scatter_export(dynamo, tmp_path):
     examples = [(torch.rand(n, 3) * n / 9,) for n in (9, 40)]
     bev.export(Pillars(), examples, tmp_path / "m.onnx", dynamo=dynamo)
@@ -89,6 +90,7 @@ def test_unique_and_torch_scatter_export(dynamo, tmp_path):
 
 
 @pytest.mark.skipif(importlib.util.find_spec("mmcv") is None, reason="needs mmcv-lite")
+@pytest.mark.slow
 def test_mmcvs_layers_export_for_any_points_and_frames(tmp_path):
     python(
         """

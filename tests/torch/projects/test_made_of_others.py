@@ -145,6 +145,7 @@ def test_modulated_deform_conv_weighs_each_tap():
 
 
 @both_exporters
+@pytest.mark.slow
 def test_deform_conv_exports(dynamo, tmp_path):
     options = (2, 1, 1, 3, 2)
 

@@ -284,6 +284,7 @@ class TwoClouds(torch.nn.Module):
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
 def test_voxelising_and_adding_export_for_any_number_of_points(dynamo, tmp_path):
     network, path = TwoClouds().eval().requires_grad_(False), tmp_path / "m.onnx"
     onnx_bev.torch.export(network, [(cloud(40),), (cloud(70),)], path, dynamo=dynamo)

@@ -98,6 +98,7 @@ def test_a_name_that_spconv_lacks_is_missing_here_too():
     assert not any(hasattr(module, "SparseConv5d") for module in (ours, ours.conv, ours.pool))
 
 
+@pytest.mark.slow
 def test_the_submodules_stand_in_too():
     python(
         """

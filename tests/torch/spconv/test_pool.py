@@ -56,6 +56,7 @@ def test_an_inverse_layer_undoes_it_as_in_spconv(real):  # noqa: F811
 
 
 @pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.slow
 def test_it_exports_for_any_number_of_sites(dynamo, tmp_path):
     network, path = PoolAndBack(ours).eval(), tmp_path / "pool.onnx"
     onnx_bev.torch.export(network, [voxels(20), voxels(50)], path, dynamo=dynamo)
