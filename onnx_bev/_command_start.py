@@ -1,12 +1,14 @@
-"""Lets Ctrl-C end the command quietly while the package is still being imported.
+"""What the command needs while the package is still being imported.
 
 Importing `onnx_bev` registers its schemas, so it imports onnx, which takes most of a second. That
-comes before the command's `main` can catch anything. So the package imports this module first.
-It changes nothing for any other program.
+comes before the command's `main`, so the package imports this module first. It lets Ctrl-C end the
+command quietly, and holds the garbage collector back: imports and compiling make a million objects
+that all stay. It changes nothing for any other program.
 """
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +16,7 @@ from types import FrameType
 
 INTERRUPTED = 128 + signal.SIGINT
 """The exit status after Ctrl-C."""
+_USUAL_THRESHOLD, _AT_THE_START = gc.get_threshold()[0], 200_000
 
 
 def _is_the_command() -> bool:
@@ -33,5 +36,14 @@ def restore_ctrl_c() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, _end_at_once)
+def collect_as_usual() -> None:
+    """The start is over. What it made is never looked at again, also not at exit."""
+    if gc.get_threshold()[0] == _AT_THE_START:
+        gc.freeze()
+        gc.set_threshold(_USUAL_THRESHOLD)
+
+
+if _is_the_command():
+    gc.set_threshold(_AT_THE_START)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, _end_at_once)

@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import importlib.util
+import logging
 import os
 
 import pytest
@@ -34,3 +35,9 @@ def one_stock_registry():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(REGISTRY, "original", copied)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_note_on_compiling():
+    """Whether a test meets a kernel first depends on the order, and on the cache."""
+    logging.getLogger("onnx_bev.compiling").disabled = True

@@ -13,7 +13,7 @@ from typing import Any
 from onnx_bev import __version__, _command_start
 from onnx_bev._cli import commands, plugins
 from onnx_bev._cli.destinations import SUFFIXES
-from onnx_bev._cli.printing import error_line, say
+from onnx_bev._cli.printing import error_line, noting_any_compiling, say
 from onnx_bev._errors import Error
 from onnx_bev.frames._points.formulas import parse_fields
 
@@ -209,7 +209,13 @@ def _parser() -> argparse.ArgumentParser:
         help="make the inputs in an .npz file, a test-data folder or [NAME=]FILE.npy constant; "
         "a frame's .json fixes a detector's calibration",
     )
-    command("lower", "model", "out").add_argument(
+    lower = command("lower", "model", "out")
+    lower.add_argument(
+        "--skip-empty-road",
+        action="store_true",
+        help="convolve only the cells that the points have reached, which is faster on a CPU",
+    )
+    lower.add_argument(
         "--keep-nodes",
         action="store_true",
         help="keep our nodes, and embed their bodies as local functions",
@@ -239,7 +245,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = _options(argv)
         for path in options.get("plugin", ()):
             plugins.load(path)
-        options.pop("function")(**options)
+        function = options.pop("function")
+        if function is not commands.run:
+            _command_start.collect_as_usual()
+        with noting_any_compiling():
+            function(**options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return _command_start.INTERRUPTED

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import shlex
 import sys
+from collections.abc import Iterator
 from typing import TextIO
 
 from tqdm import tqdm
@@ -29,3 +32,27 @@ def say(text: str, file: TextIO | None = None) -> None:
 
 def warn(text: str) -> None:
     say(one_line(f"warning: {text}"), sys.stderr)
+
+
+class _CompilingNote(logging.Handler):
+    """Explains the wait, once."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.getLogger(record.name).removeHandler(self)
+        note = (
+            "compiling kernels for this CPU, which takes some seconds; later runs will reuse them"
+        )
+        say(note, sys.stderr)
+
+
+@contextlib.contextmanager
+def noting_any_compiling() -> Iterator[None]:
+    log, note = logging.getLogger("onnx_bev.compiling"), _CompilingNote()
+    level = log.level
+    log.setLevel(logging.INFO)
+    log.addHandler(note)
+    try:
+        yield
+    finally:
+        log.removeHandler(note)
+        log.setLevel(level)

@@ -12,6 +12,7 @@ from typing import Any
 import onnxruntime
 from tqdm import tqdm
 
+from onnx_bev import _command_start
 from onnx_bev._array_files import test_data_files
 from onnx_bev._cli import profiling
 from onnx_bev._cli.destinations import PICTURE, Destination
@@ -279,6 +280,7 @@ class _Runner:
     def run(self, feed: Feed, expect: Path | None) -> tuple[dict[str, Any], list[str], list[str]]:
         """Return the outputs, lines on them, and the names of those that differ from `expect`."""
         results = with_min_score(self._outputs(feed), self.request.min_score)
+        _command_start.collect_as_usual()
         expected = read_expected(expect, results) if expect else None
         tolerance = Tolerance(self.request.rtol, self.request.atol)
         # Our JSON lists the boxes of any model, and its order means nothing either.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import logging
 import sys
 import warnings
 import zlib
@@ -15,6 +16,7 @@ from typing import Any
 from onnx_bev._private_names import NameIsGone, private
 
 _FEATURE = "Keeping compiled kernels for the next process"
+_log = logging.getLogger("onnx_bev.compiling")
 
 
 @functools.cache
@@ -69,11 +71,14 @@ def _cache_class() -> Any:
 
         def load_overload(self, signature: Any, target_context: Any) -> Any:
             try:
-                return super().load_overload(signature, target_context)
+                loaded = super().load_overload(signature, target_context)
             except Exception:  # a damaged file can fail to load in any way
                 with contextlib.suppress(OSError):
                     self.flush()  # writes an empty index, so that the next save succeeds
-                return None
+                loaded = None
+            if loaded is None:
+                _log.info("compiling a kernel for this CPU")
+            return loaded
 
         def save_overload(self, signature: Any, data: Any) -> None:
             with contextlib.suppress(Exception):

@@ -34,7 +34,7 @@ def finish(loaded: Loaded) -> None:
 
 
 def convert(model: Source) -> onnx.ModelProto:
-    """Rewrite other exporters' nodes as ours and standard ones; docs/importing.md lists them.
+    """Rewrite other exporters' nodes as ours and standard ones; docs/upstream.md lists them.
 
     Local functions that hold such nodes, or ours, are inlined, and stale shapes are dropped. Each
     change is logged to the `onnx_bev` logger, at the level INFO.

@@ -25,7 +25,7 @@ from onnx_bev._passes.resolving.sites import Site
 from onnx_bev._passes.resolving.unknown import unlowerable_nodes
 from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.standard.dividing import make_divisions_exact
-from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version
+from onnx_bev._passes.standard.opsets import opset_imports, raise_ir_version, raise_opset
 from onnx_bev._tracing import REFUSAL, Term, Trace
 
 _LEAST_OPSET = 18
@@ -118,7 +118,7 @@ def _embed(model: ir.Model, site: Site, constants: Mapping[str, Array], number: 
 def _resolve(loaded: Loaded) -> Resolved:
     resolved = resolve(loaded, opset_for_ours=_LEAST_OPSET)
     without_lowering = [
-        f"{label(site.node)}: {site.op.full_name} has no lowering; see docs/custom-operators.md"
+        f"{label(site.node)}: {site.op.full_name} has no lowering; add one with `@NAME.lowering`"
         for site in resolved.sites
         if not site.op.has_lowering
     ]
@@ -167,9 +167,11 @@ def _expand_custom(loaded: Loaded, sites: list[Site]) -> Resolved:
     return resolved
 
 
-def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
+def lower_in_place(loaded: Loaded, keep_nodes: bool, skip_empty_road: bool = False) -> list[str]:
     """Lower a model, and return what converting it changed, in words."""
     model = loaded.model
+    if skip_empty_road:
+        raise_opset(model, _LEAST_OPSET)
     resolved = _resolve(loaded)
     changes = resolved.changes
     if custom := [site for site in resolved.sites if site.op.is_custom]:
@@ -177,6 +179,10 @@ def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
     sites = resolved.sites
     constants = [site.constant_inputs(resolved.constants) for site in sites]
     make_divisions_exact(model, resolved.constants)
+    if skip_empty_road:
+        from onnx_bev._passes.empty_road import lowering  # it imports numba
+
+        changes = [*changes, *lowering.skip_empty_road(model, resolved.constants)]
     if keep_nodes and sites:
         raise_ir_version(model, _FIRST_IR_WITH_FUNCTIONS)
         for number, site in enumerate(sites):
@@ -191,7 +197,9 @@ def lower_in_place(loaded: Loaded, keep_nodes: bool) -> list[str]:
     return changes
 
 
-def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
+def lower(
+    model: Source, *, keep_nodes: bool = False, skip_empty_road: bool = False
+) -> onnx.ModelProto:
     """Rewrite a model in standard operators, so that any ONNX runtime can run it.
 
     Other exporters' nodes are converted first. A model with our nodes is raised to opset 18.
@@ -202,6 +210,8 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
         keep_nodes: Keep our nodes, and add their bodies as model-local functions. Other runtimes
             run the bodies, while `onnx_bev.InferenceSession` still uses its kernels. Nodes that
             you defined with `operator` are never kept.
+        skip_empty_road: Convolve only the cells that a lidar's points have reached, as our session
+            does. That is faster on a CPU, and the file holds those layers' weights twice.
 
     Returns:
         A lowered copy, with any external data read in.
@@ -210,5 +220,5 @@ def lower(model: Source, *, keep_nodes: bool = False) -> onnx.ModelProto:
         ModelError: The model is invalid, or holds other nodes that are not standard.
     """
     loaded = load(model)
-    lower_in_place(loaded, keep_nodes)
+    lower_in_place(loaded, keep_nodes, skip_empty_road)
     return loaded.to_proto()

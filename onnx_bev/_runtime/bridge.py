@@ -16,9 +16,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnxruntime_extensions import PyOp, onnx_op
 
 from onnx_bev._errors import InputError
+from onnx_bev._extension import PyOp, onnx_op
 from onnx_bev._opdef import Array, Operator
 from onnx_bev._opdef.shapes import Shape, may_match, show
 from onnx_bev._opdef.tensors import elem_type

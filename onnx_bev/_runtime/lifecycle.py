@@ -18,8 +18,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Its exit handler must be registered before ours, so that it runs after ours.
-import onnxruntime_extensions  # noqa: F401
-
+import onnx_bev._extension  # noqa: F401
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
 

@@ -12,6 +12,7 @@ from onnxruntime import SessionOptions
 
 from onnx_bev._errors import ModelError
 from onnx_bev._ops.registry import is_ours
+from onnx_bev._passes.empty_road.canvases import may_have_canvas
 from onnx_bev._passes.files.loading import Loaded, collector_paused, from_proto, serialize
 from onnx_bev._passes.files.reading import Source, is_text, path_of, proto_nodes, read_proto
 from onnx_bev._passes.foreign.table import CONVERTERS
@@ -24,7 +25,6 @@ from onnx_bev._passes.resolving.unknown import (
     knows,
 )
 from onnx_bev._runtime.empty_road.applying import has_canvas
-from onnx_bev._runtime.empty_road.canvases import may_have_canvas
 from onnx_bev._runtime.options import Needs, without_profiling
 from onnx_bev._runtime.private_model import make_private
 from onnx_bev._runtime.supplied_weights import constants_reader, settle_weights

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import onnx
 from onnxruntime import ExecutionMode, SessionOptions
-from onnxruntime_extensions import Opdef, get_library_path
 
 from onnx_bev._compute.threads import on_fork
 from onnx_bev._errors import Error
+from onnx_bev._extension import Opdef, get_library_path
 from onnx_bev._passes.resolving.unknown import NodeKind, knows, native_session_class
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.empty_road.node import SPARSE_LAYERS

@@ -14,10 +14,10 @@ from onnx_bev._passes.graph.values import dtype_of
 from onnx_bev._passes.resolving.resolve import Resolved, resolve
 from onnx_bev._passes.resolving.unknown import NodeKind, unrunnable_nodes
 from onnx_bev._passes.shapes import sweep
+from onnx_bev._passes.standard.constants import ReadConstants
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.empty_road import applying as empty_road
 from onnx_bev._runtime.rewrite import bind, rewrite
-from onnx_bev._runtime.supplied_weights import ReadConstants
 
 _CAST_OPSET = 6
 _CAST_LIKE_OPSET = 15
@@ -43,9 +43,9 @@ def make_private(
     bound = [
         bind(model, site, resolved.constants, Context(threads, buffers)) for site in resolved.sites
     ]
-    stacks = empty_road.find(model, read_constants) if read_constants else []
+    stacks = empty_road.find(model, read_constants, threads) if read_constants else []
     sweep.restore(model)
-    kinds = {empty_road.replace(model, stack, threads, handles) for stack in stacks}
+    kinds = {kind for pair in stacks for kind in empty_road.replace(model, *pair, handles)}
     for site, (target, fed) in zip(resolved.sites, bound, strict=True):
         handles.append(bridge.add(target))
         rewrite(model, site, target, fed, handles[-1])

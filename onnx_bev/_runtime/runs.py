@@ -20,6 +20,8 @@ class _Current(threading.local):
     failure: BaseException | None = None
     stoppable: onnxruntime.RunOptions | None = None
     """The run's options, if `fail` may set their `terminate`."""
+    kept: Any = None
+    """In a run, a dict in which a node can leave things for later nodes."""
 
 
 current = _Current()
@@ -54,11 +56,12 @@ def guarded(run: Callable[[Any], Any], run_options: Any, cpu_only: bool) -> Any:
         stoppable = run_options = onnxruntime.RunOptions()
     else:
         stoppable = None if cpu_only or run_options.terminate else run_options
-    outer = current.failure, current.stoppable  # a signal handler may start a run inside a run
-    current.failure, current.stoppable = None, stoppable
+    # A signal handler may start a run inside a run.
+    outer = current.failure, current.stoppable, current.kept
+    current.failure, current.stoppable, current.kept = None, stoppable, {}
     try:
         return lifecycle.protect(_run_and_raise, run, run_options)
     finally:
         if stoppable is not None and current.failure is not None:
             stoppable.terminate = False
-        current.failure, current.stoppable = outer
+        current.failure, current.stoppable, current.kept = outer

@@ -8,7 +8,6 @@ has onnxruntime read them, as the outputs of a small model that is opened with t
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +20,12 @@ from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.files.weights import DataFiles, external_tensors
 from onnx_bev._passes.graph.inlining import inline
 from onnx_bev._passes.resolving.resolve import is_ours_or_foreign
-from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.standard.constants import Constants, ReadConstants
 from onnx_bev._runtime import options as session_options
 
 _INTEGER_TYPES = [f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 _NUMPY_TYPES = {"FLOAT16", "FLOAT", "DOUBLE", "BOOL", *_INTEGER_TYPES}
 """The types that onnxruntime can return as NumPy arrays."""
-
-ReadConstants = Callable[[set[ir.Value]], Constants]
-"""Gives a model's constants, with these initializers as onnxruntime would have them."""
 
 
 def settle_weights(loaded: Loaded, options: onnxruntime.SessionOptions | None) -> Path | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnx_bev._compute.threads import CORES
 from onnx_bev._ops.registry import OPERATORS
-from tests.benchmarks import frames, scaling, sparse, startup, versus, workloads
+from tests.benchmarks import frames, release, scaling, sparse, startup, versus, workloads
 from tests.benchmarks.harness import first_calls, medians
 from tests.ops.support import declared
 
@@ -44,13 +44,13 @@ def main():
     by_operator = {op.function_name: declared(op, "benchmark") for op in OPERATORS}
     versus_groups, *others = (
         {group.__name__: group for group in module.GROUPS}
-        for module in (versus, frames, sparse, scaling)
+        for module in (versus, frames, release, sparse, scaling)
     )
     tables = [
         versus_groups | {name: group for name, group in by_operator.items() if group},
         *others,
     ]
-    names = [*(name for table in tables for name in table), "opening", "startup"]
+    names = [*(name for table in tables for name in table), "first_boxes", "startup"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "groups", nargs="*", metavar="GROUP", help=f"default: all of {', '.join(names)}"
@@ -74,8 +74,8 @@ def main():
         for group in groups:
             for row in group():
                 measure(row)
-    if "opening" in chosen:
-        frames.report_opening()
+    if "first_boxes" in chosen:
+        release.report_first_boxes()
     if "startup" in chosen:
         startup.report()
 

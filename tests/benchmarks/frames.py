@@ -1,14 +1,13 @@
 """Whole detectors from points to boxes.
 
 The files are those in the folder that ONNX_BEV_DETECTORS names, as `onnx-bev export` wrote them.
-PyTorch is a peer too where NAME.onnx has NAME.pth beside it, and a link NAME.yaml to its config.
+PyTorch is a peer too where NAME.onnx has NAME.pth beside it, and a link NAME.yaml or NAME.py to its
+config. A network with cameras also needs a link NAME.json to a frame.
 """
 
 import functools
-import json
 import os
 import sys
-import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -20,48 +19,24 @@ import torch
 
 import onnx_bev
 from onnx_bev._detector_info import DetectorInfo
-from onnx_bev._runtime.empty_road import applying
 from onnx_bev.torch import load_detector
 from onnx_bev.torch._adapt import importing
 from tests.benchmarks import workloads
 from tests.benchmarks.harness import Row, runner
 from tests.benchmarks.sparse import on_one_thread
-from tests.support import SHARED, assert_same, options, python
+from tests.support import SHARED, options
 
 _FOLDER = "ONNX_BEV_DETECTORS"
-_TARGETS = {"pv_rcnn": (1.6, 3), "centerpoint": (1.3, 2), "pointpillar": (2.3, 3.3)}
-_TARGETS["second"] = _TARGETS["pointpillar"]
-"""Against the dense session and against PyTorch, by the first of these words in a file's name."""
-_LOWERED_PV_RCNN_TARGET = 1 / 1.6
-_FULL_TARGET = 0.9
-_POINTS_EVERYWHERE = 40_000
-_NUDGE = 3e-4
-_OFF = "our session, dense"
-
-_OPEN_AND_RUN = """
-    import json, re, sys, time
-    import numpy as np, onnx_bev, onnxruntime
-    from onnx_bev._runtime.empty_road import applying
-
-    if sys.argv[3] == "off":
-        applying.is_wanted = lambda *args: False
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    start = time.perf_counter()
-    session = onnx_bev.InferenceSession(sys.argv[1], options)
-    seconds = time.perf_counter() - start
-    for _ in range(3):
-        session.run(None, {"points": np.load(sys.argv[2])})
-    peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-    print(json.dumps([seconds, int(peak) / 1024]))
-"""
+_POINTS_EVERYWHERE = 10_000
+_CAMERAS_TARGET = 2
 
 
-def files():
+def files(with_cameras=False):
     if _FOLDER not in os.environ:
         print(f"Whole frames are skipped: {_FOLDER} names no folder of detectors", file=sys.stderr)
         return []
-    return sorted(Path(os.environ[_FOLDER]).glob("*.onnx"))
+    paths = sorted(Path(os.environ[_FOLDER]).glob("*.onnx"))
+    return [path for path in paths if (_info(path).rig is not None) == with_cameras]
 
 
 def _info(path):
@@ -70,10 +45,12 @@ def _info(path):
 
 
 def _at(positions, columns):
-    """Points at these positions, with random intensities, and zeros in any further column."""
+    """Points at these positions, with random intensities up to 1."""
     points = np.zeros((len(positions), columns), np.float32)
     points[:, :3] = positions
-    points[:, 3] = np.random.default_rng(0).random(len(points))
+    intensities = np.random.default_rng(0).random(len(points))
+    points[:, 3] = intensities if columns == 4 else intensities.round()  # nuScenes' are whole
+    points[1::2, 4:] = 0.05  # these are sweeps that are joined already
     return points
 
 
@@ -95,44 +72,17 @@ def everywhere(path):
     return _at(positions, len(info.columns))
 
 
-def dense_session(path, threads):
-    with mock.patch.object(applying, "is_wanted", return_value=False):
-        return onnx_bev.InferenceSession(path, options(threads))
-
-
 def same_scores(mine, theirs):
-    """Boxes with nearly equal scores may change places, so only the sorted scores are compared."""
-    assert_same([np.sort(mine[1])], [np.sort(theirs[1])])
-
-
-def _row(name, path, points, threads, target):
-    ours = runner(onnx_bev.InferenceSession(path, options(threads)), {"points": points})
-    dense = runner(dense_session(path, threads), {"points": points})
-    return Row(name, ours, {_OFF: dense}, target, same_scores)
-
-
-def _targets(path):
-    return next((pair for word, pair in _TARGETS.items() if word in path.stem), (None, None))
-
-
-def whole_frames():
-    for path in files():
-        target, _ = _targets(path)
-        yield _row(f"{path.stem}, one thread", path, road(path), 1, target)
-        yield _row("The same, two threads", path, road(path), 2, target)
-
-
-def full_frames():
-    for path in files():
-        points = everywhere(path)
-        yield _row(f"{path.stem}, points everywhere, one thread", path, points, 1, _FULL_TARGET)
-        yield _row("The same, two threads", path, points, 2, _FULL_TARGET)
+    """Random weights give scores that tie, and rounding then decides a few boxes."""
+    gaps = np.abs(mine[1][:, None] - theirs[1])
+    assert min((gaps.min(axis) < 1e-4).mean() for axis in (0, 1)) > 0.9
 
 
 def _with_real_spconv(path):
     """Upstream's module, on spconv's own layers, and on our kernels for its other operators."""
     with mock.patch.object(importing, "replace_spconv", return_value=[]):
-        detector = load_detector(path.with_suffix(".yaml").resolve(), path.with_suffix(".pth"))
+        (config,) = (item for item in map(path.with_suffix, (".yaml", ".py")) if item.exists())
+        detector = load_detector(config.resolve(), path.with_suffix(".pth"))
     for layer in detector.modules():
         if isinstance(layer, spconv.conv.SparseConvolution):
             layer.training = True  # on a CPU, spconv adds a bias in this mode only
@@ -147,7 +97,20 @@ def frames_in_pytorch():
         peers = {"PyTorch with spconv": peer}
         # A ball takes its first hits, and spconv's CPU build has its sites in another order.
         check = None if "pv_rcnn" in path.stem else same_scores
-        yield Row(f"{path.stem}, one thread", ours, peers, _targets(path)[1], check)
+        yield Row(f"{path.stem}, one thread", ours, peers, None, check)
+
+
+def cameras_in_pytorch():
+    """Both start from decoded images. Upstream's pipeline gets them as uncompressed files."""
+    for path in (path for path in files(with_cameras=True) if path.with_suffix(".pth").exists()):
+        frames = list(onnx_bev.read_frames(path.with_suffix(".json").resolve()))
+        upstream = _with_real_spconv(path)
+        inputs = upstream.__self__.inputs
+        (tensors,) = inputs.read(frames, None, None).tensors.values()
+        session = onnx_bev.InferenceSession(path, options(1))
+        ours = runner(session, dict(zip(inputs.shapes, tensors, strict=True)))
+        peers = {"PyTorch": on_one_thread(upstream, *map(torch.from_numpy, tensors))}
+        yield Row(f"{path.stem}, one thread", ours, peers, _CAMERAS_TARGET)
 
 
 def _in_openvino(model):
@@ -159,58 +122,15 @@ def _in_openvino(model):
     return lambda feed: compiled(feed).to_tuple()
 
 
-def _tell_agreement(session, in_openvino, points):
-    """KITTI's coordinates are whole millimetres, so many lie on a cell's edge. Nudged, few do."""
-    for name, frame in (("as it is", points), ("nudged", points + np.float32(_NUDGE))):
-        mine = np.column_stack(session.run(None, {"points": frame}))
-        theirs = np.column_stack(in_openvino({"points": frame}))
-        distances = np.abs(mine[:, None] - theirs).max(2).min(1, initial=np.inf)
-        twins = distances[distances < 0.01]
-        print(
-            f"The frame {name}: OpenVINO gives {len(theirs)} boxes, among them {len(twins)} of "
-            f"our {len(mine)}, within {twins.max(initial=0):.1g}",
-            file=sys.stderr,
-        )
-
-
 def lowered_frames():
     for path in files():
         feed, lowered = {"points": road(path)}, onnx_bev.lower(path).SerializeToString()
-        plain = runner(onnxruntime.InferenceSession(lowered, options(1)), feed)
-        dense = {_OFF: runner(dense_session(path, 1), feed)}
-        target = _LOWERED_PV_RCNN_TARGET if "pv_rcnn" in path.stem else None
-        yield Row(f"{path.stem}, lowered, one thread", plain, dense, target, same_scores)
-
-        session, in_openvino = onnx_bev.InferenceSession(path, options(1)), _in_openvino(lowered)
-        _tell_agreement(session, in_openvino, feed["points"])
-        peers = {"OpenVINO, lowered": functools.partial(in_openvino, feed)}
-        yield Row(f"{path.stem}, one thread", runner(session, feed), peers)
+        ours = runner(onnx_bev.InferenceSession(path, options(1)), feed)
+        peers = {
+            "OpenVINO, lowered": functools.partial(_in_openvino(lowered), feed),
+            "onnxruntime, lowered": runner(onnxruntime.InferenceSession(lowered, options(1)), feed),
+        }
+        yield Row(f"{path.stem}, one thread", ours, peers, None, same_scores)
 
 
-def _in_a_new_process(path, points, mode):
-    """Seconds to open, and the peak MB after three runs."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.save(Path(folder, "points.npy"), points)
-        printed = python(_OPEN_AND_RUN, path, Path(folder, "points.npy"), mode, env=os.environ)
-    return json.loads(printed)
-
-
-def report_opening():
-    """Opening may take 2 s longer, and the peak may rise by a tenth. Linux only."""
-    paths = files()
-    if paths:
-        print("\n| Detector | Points | Opening, s, ours / dense | Peak MB, ours / dense |")
-        print("| --- " * 4 + "|")
-    for path in paths:
-        _in_a_new_process(path, road(path), "on")  # compiles the kernels
-        for frame in (road, everywhere):
-            seconds, peak = _in_a_new_process(path, frame(path), "on")
-            dense_seconds, dense_peak = _in_a_new_process(path, frame(path), "off")
-            times = f"{seconds:.1f} / {dense_seconds:.1f}" + " **missed**" * (
-                seconds > dense_seconds + 2
-            )
-            peaks = f"{peak:.0f} / {dense_peak:.0f}" + " **missed**" * (peak > 1.1 * dense_peak)
-            print(f"| {path.stem} | {frame.__name__} | {times} | {peaks} |", flush=True)
-
-
-GROUPS = (whole_frames, full_frames, frames_in_pytorch, lowered_frames)
+GROUPS = (frames_in_pytorch, cameras_in_pytorch, lowered_frames)

@@ -73,7 +73,8 @@ def is_about_unknown_node(error: Exception) -> bool:
 def extension_knows(kind: NodeKind) -> bool:
     """Whether onnxruntime-extensions has an operator, or the user gave it one in Python."""
     import onnxruntime
-    from onnxruntime_extensions import get_library_path
+
+    from onnx_bev._extension import get_library_path
 
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(get_library_path())
@@ -116,8 +117,7 @@ def _refusal(verb: str, nodes: list[ir.Node]) -> str:
     return (
         f"cannot {verb} {count} of type {first.op_type!r} in domain {_shown(first.domain)}"
         f"{similar}, such as {label(first)}: {_advice(first.op_type)}; or define it with "
-        "onnx_bev.operator (for the command, in a --plugin file), "
-        "as docs/custom-operators.md shows"
+        "onnx_bev.operator (for the command, in a --plugin file)"
     )
 
 

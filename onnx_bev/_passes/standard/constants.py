@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx
@@ -156,3 +156,7 @@ class Constants:
             itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
             total += itemsize * math.prod(abs(dim.dim_value) for dim in dims)
         return total
+
+
+ReadConstants = Callable[[set[ir.Value]], Constants]
+"""Gives a model's constants, with these initializers as onnxruntime would have them."""

@@ -1,6 +1,6 @@
 """When the pass applies, and its two halves: before and after the inferred shapes are dropped.
 
-The other modules import numba, which a model without a canvas does not need.
+The other modules import numba, which a model without convolutions may not need.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ import onnx_ir as ir
 from onnxruntime import GraphOptimizationLevel, SessionOptions
 
 from onnx_bev._compute.context import Context
+from onnx_bev._passes.empty_road.canvases import canvases
 from onnx_bev._passes.resolving.unknown import NodeKind
+from onnx_bev._passes.standard.constants import ReadConstants
 from onnx_bev._runtime import bridge
-from onnx_bev._runtime.empty_road.canvases import canvases
-from onnx_bev._runtime.empty_road.node import OUTPUTS
-from onnx_bev._runtime.supplied_weights import ReadConstants
 
 if TYPE_CHECKING:
-    from onnx_bev._runtime.empty_road.stacks import Stack
+    from onnx_bev._passes.empty_road.stacks import Stack
+    from onnx_bev._runtime.empty_road.program import Program
 
 _LEAST_OPSET = 11
 _ON_THE_CPU = ("CPUExecutionProvider", "AzureExecutionProvider")
@@ -47,26 +47,25 @@ def has_canvas(model: ir.Model) -> bool:
     return model.opset_imports.get("", 0) >= _LEAST_OPSET and any(canvases(model.graph))
 
 
-def find(model: ir.Model, read_constants: ReadConstants) -> list[Stack]:
+def find(
+    model: ir.Model, read_constants: ReadConstants, threads: int
+) -> list[tuple[Stack, Program]]:
     """The stacks worth replacing, in a model that has its inferred shapes."""
-    if not has_canvas(model):
+    has_convolutions = any(node.op_type == "Conv" for node in model.graph)
+    if model.opset_imports.get("", 0) < _LEAST_OPSET or not has_convolutions:
         return []
-    from onnx_bev._runtime.empty_road.stacks import find_stacks
+    from onnx_bev._passes.empty_road.stacks import find_stacks
+    from onnx_bev._runtime.empty_road.program import Program, may_pay
 
-    return list(find_stacks(model, read_constants))
+    stacks = find_stacks(model, read_constants, may_pay, on_images=True)
+    return [(stack, Program(stack, Context(threads))) for stack in stacks]
 
 
-def replace(model: ir.Model, stack: Stack, threads: int, handles: list[int]) -> NodeKind:
-    """Put a bridge node in a stack's place, and add its handle to `handles`."""
-    from onnx_bev._runtime.empty_road.program import Program
+def replace(model: ir.Model, stack: Stack, program: Program, handles: list[int]) -> set[NodeKind]:
+    """Put bridge nodes in a stack's place, and add their handles to `handles`."""
     from onnx_bev._runtime.empty_road.rewrite import rewrite
 
-    count = sum(node.op_type.startswith("Conv") for node in stack.nodes)
-    title = f"{count} convolution{'s' * (count != 1)} after {stack.canvas.name!r}"
-    steps = [result.step for result in stack.results]
-    program = Program(stack.entry, steps, Context(threads), title)
-    handles.append(bridge.add(bridge.Target(program, OUTPUTS, title, "")))
-    return rewrite(model, stack, handles[-1])
+    return rewrite(model, stack, program, handles)
 
 
 def undone(private_model: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""The bridge node for a stack. It exists only in a session's private model."""
+"""The bridge nodes for a stack. They exist only in a session's private model."""
 
 from __future__ import annotations
 
@@ -19,9 +19,22 @@ SPARSE_LAYERS = Operator(
         TensorSpec("places", I64, ("K", 7), "Where each result lies in those two."),
     ),
 )
-OUTPUTS = [
-    bridge.Output(np.dtype(spec.types.widest), declared=None, is_direct=False)
-    for spec in SPARSE_LAYERS.outputs
-]
+SELECTED_CELLS = Operator(
+    "SelectedCells",
+    __package__,
+    "Computes some cells of a map that this run's SparseLayers left out.",
+    inputs=(
+        TensorSpec("is_done", U8, (1,), "SparseLayers' output."),
+        TensorSpec("indices", I64, ("K",), "The cells, or their parts."),
+    ),
+    outputs=(TensorSpec("rows", F32, ("K", "C"), "Their values. None if it is not done."),),
+)
+
+
+def outputs_of(op: Operator) -> list[bridge.Output]:
+    dtypes = (np.dtype(spec.types.widest) for spec in op.outputs)
+    return [bridge.Output(dtype, declared=None, is_direct=False) for dtype in dtypes]
+
 
 bridge.install(SPARSE_LAYERS)
+bridge.install(SELECTED_CELLS)

@@ -13,7 +13,7 @@ import numpy as np
 
 from onnx_bev._compute.buffers import Buffer
 from onnx_bev._compute.jit import helper, kernel
-from onnx_bev._compute.simd import LANES, load, multiply_add, splat, store
+from onnx_bev._compute.simd import LANES, load, multiply_add, prefetch, splat, store
 from onnx_bev._opdef import Array
 
 TAME = np.float32(2.0**100)
@@ -27,12 +27,17 @@ BLOCK = 8 * GROUP
 """So many rows meet a panel of weights while it is in the cache."""
 
 
+def aligned(shape: tuple[int, ...]) -> Array:
+    """Zeros that start at a cache line."""
+    return Buffer().view(shape, np.float32)
+
+
 def in_panels(weights: Array) -> Array:
     """Matrices `[..., depth, columns]` as `[..., panels, depth, width]`, padded with zeros."""
     *outer, depth, columns = weights.shape
     width = NARROW if columns % WIDE else WIDE
     count = math.ceil(columns / width)
-    panels = Buffer().view((*outer, count, depth, width), np.float32)  # zeros, at a cache line
+    panels = aligned((*outer, count, depth, width))
     for panel in range(count):
         part = weights[..., panel * width : (panel + 1) * width]
         panels[..., panel, :, : part.shape[-1]] = part
@@ -56,6 +61,7 @@ def _multiply(
     width: int,
 ) -> None:
     taps, row_size, last = reads.shape[1], sums.shape[1], first + count - 1
+    panel_size = taps * channels * width
     for panel in range(len(panels)):
         for row in range(first, first + count, GROUP):
             # The six sums are named so that they stay in registers.
@@ -70,6 +76,7 @@ def _multiply(
                 tap_start = (panel * taps + tap) * channels * width
                 for channel in range(channels):
                     weights = load(panels, tap_start + channel * width, width)
+                    prefetch(panels, tap_start + channel * width + panel_size)  # the next panel's
                     s0 = _add_term(s0, x, i0 + channel, weights, width)
                     s1 = _add_term(s1, x, i1 + channel, weights, width)
                     s2 = _add_term(s2, x, i2 + channel, weights, width)
@@ -108,7 +115,7 @@ def finish(
     for column in range(len(bias)):
         value = sums[np.uint64(source), column] + bias[column]
         are_tame &= abs(value) < TAME
-        y[np.uint64(row), column] = value if value > floor else floor
+        y[np.uint64(row), column] = floor if value < floor else value
     if not are_tame:
         is_wild[0] = True
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,20 +13,37 @@ import numpy as np
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.simd import LANES
 from onnx_bev._opdef import Array
-from onnx_bev._runtime.empty_road import layouts, products, winograd
-from onnx_bev._runtime.empty_road.layouts import Declined, Geometry, Pair, Placement, Window
+from onnx_bev._passes.empty_road import layouts
+from onnx_bev._passes.empty_road.layouts import Declined, Geometry, Placement
+from onnx_bev._passes.empty_road.maps import NO_FLOOR, Cellwise, Convolved, Map, side_by_side
+from onnx_bev._runtime.empty_road import products, winograd
 
 Compute = Callable[[Context, Placement, Sequence[Array]], Array]
 
 # Costs are counted in multiply-adds of onnxruntime's Conv.
 _COSTS_PER_NANOSECOND = 40
 _PRODUCT_COST = 1.15
-_TILED_PRODUCT_COST = 0.65
-"""Winograd needs 4/9 of the products, but mixes its rows, and some tiles are half unused."""
+_TILED_PRODUCT_COST = 0.45
+"""Winograd needs a quarter of the products, but mixes its rows, and tiles are partly unused."""
 _ELEMENT_COST = 20
 """For reading or writing one element of a map."""
 _LEAST_TILED_CHANNELS = 16
 """With fewer, mixing the rows costs more than it saves."""
+_CELLWISE: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Clip": np.clip,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(x), x),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
+    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+    "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
+    "Mul": np.multiply,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sub": np.subtract,
+    "Sum": lambda *terms: functools.reduce(np.add, terms),
+    "Tanh": np.tanh,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +58,9 @@ class Step:
     """Of one row here."""
     dense_cost: float = 0
     """Of one cell in onnxruntime."""
+    is_on_demand: bool = False
+    """Its rows are computed only when a Gather asks for them. By then the dense layers can no
+    longer take over, so it does not decline."""
 
 
 def require_tame(rows: Array) -> None:
@@ -62,17 +83,30 @@ def _same_rows(ctx: Context, placement: Placement, inputs: Sequence[Array]) -> A
     return inputs[0].reshape(placement.layout.count, -1)
 
 
-def canvas(channels: int) -> Step:
-    return Step((), channels, layouts.Join(), _same_rows)
+def step_for(own: Map, sources: tuple[Step, ...], is_on_demand: bool) -> Step:
+    """`sources` are the steps of the map's sources."""
+    if isinstance(own, Convolved):
+        return _convolution(own, sources[0], is_on_demand)
+    if isinstance(own, Cellwise):
+        return _cellwise(own, sources, is_on_demand)
+    return Step(sources, own.channels, own.geometry, _same_rows)
 
 
-def moved(source: Step, geometry: layouts.Border | layouts.Repeat) -> Step:
-    """The same rows in other cells."""
-    return Step((source,), source.channels, geometry, _same_rows)
+def costs_of(own: Map) -> tuple[float, float]:
+    """Of one row here, and of one cell in onnxruntime."""
+    if isinstance(own, Convolved):
+        _, inputs, outputs = own.weights.shape
+        product_cost = _TILED_PRODUCT_COST if _is_tiled(own) else _PRODUCT_COST
+        traffic = _ELEMENT_COST * (inputs + outputs) / 2
+        return product_cost * own.weights.size + traffic, own.weights.size + traffic
+    if isinstance(own, Cellwise):
+        return _ELEMENT_COST * own.channels * (1 + len(own.sources)), _ELEMENT_COST * own.channels
+    return 0, 0
 
 
-def cellwise(sources: Sequence[Step], channels: int, function: Callable[..., Array]) -> Step:
-    """`function` of the sources' rows, which it is given side by side."""
+def _cellwise(own: Cellwise, sources: tuple[Step, ...], is_on_demand: bool) -> Step:
+    function = functools.partial(_CELLWISE[own.op_type], **own.attributes)
+    channels, constants = own.channels, own.constants
 
     def compute(ctx: Context, placement: Placement, inputs: Sequence[Array]) -> Array:
         reads = placement.reads
@@ -82,14 +116,14 @@ def cellwise(sources: Sequence[Step], channels: int, function: Callable[..., Arr
         def fill(start: int, stop: int) -> None:
             picked = [rows.take(reads[start:stop, at], axis=0) for at, rows in enumerate(inputs)]
             with np.errstate(all="ignore"):
-                y[1 + start : 1 + stop] = function(*picked)
-            require_tame(y[1 + start : 1 + stop])
+                y[1 + start : 1 + stop] = function(*picked, *constants)
+            if not is_on_demand:
+                require_tame(y[1 + start : 1 + stop])
 
         _in_cached_parts(ctx, len(reads), channels, fill)
         return y
 
-    cost = _ELEMENT_COST * channels * (1 + len(sources))
-    return Step(tuple(sources), channels, layouts.Join(), compute, cost, _ELEMENT_COST * channels)
+    return Step(sources, channels, own.geometry, compute, *costs_of(own), is_on_demand)
 
 
 def _in_cached_parts(
@@ -104,92 +138,56 @@ def _in_cached_parts(
     ctx.each(math.ceil(count / size), fill_part)
 
 
-def _by_kernel(
-    source: Step,
-    geometry: Geometry,
-    kernel: Any,
-    packed: Sequence[Array],
-    bias: Array,
-    floor: float,
-    costs: tuple[float, float],
-) -> Step:
-    """A step that calls a kernel of `products` or `winograd`."""
-    bias = np.array(bias, np.float32)
+@dataclass
+class _ByKernel:
+    """Calls a kernel of `products` or `winograd`."""
 
-    def compute(ctx: Context, placement: Placement, inputs: Sequence[Array]) -> Array:
+    kernel: Any
+    packed: Sequence[Array]
+    bias: Array
+    floor: float
+    cost: float
+    may_decline: bool
+
+    def __call__(self, ctx: Context, placement: Placement, inputs: Sequence[Array]) -> Array:
         tables = [table for table in (placement.reads, placement.writes) if table is not None]
-        y, is_wild = _new_rows(placement.layout.count, len(bias)), np.zeros(1, bool)
-        nanoseconds = len(y) * costs[0] / _COSTS_PER_NANOSECOND
-        args = (inputs[0], *tables, *packed, bias, np.float32(floor), y, is_wild)
-        ctx.split(len(tables[0]), nanoseconds, kernel, *args, per_thread=4)
-        if is_wild[0]:
+        y, is_wild = _new_rows(placement.layout.count, len(self.bias)), np.zeros(1, bool)
+        nanoseconds = len(y) * self.cost / _COSTS_PER_NANOSECOND
+        args = (inputs[0], *tables, *self.packed, self.bias, np.float32(self.floor), y, is_wild)
+        # Each part reads all the weights, so it should have a whole block of rows to use them on.
+        per_thread = min(max(len(tables[0]) // (ctx.threads * products.BLOCK * 2), 1), 4)
+        ctx.split(len(tables[0]), nanoseconds, self.kernel, *args, per_thread=per_thread)
+        if is_wild[0] and self.may_decline:
             raise _wild()
         return y
 
-    return Step((source,), len(bias), geometry, compute, *costs)
 
-
-def convolution(source: Step, window: Window, weights: Array, bias: Array, floor: float) -> Step:
-    """`max(Conv(source) + bias, floor)`, for weights `[taps, Cin, Cout]`."""
-    taps, inputs, outputs = weights.shape
-    if taps > 1 and 2 * outputs <= products.NARROW:
-        return _narrow_convolution(source, window, weights, bias, floor)
-    is_plain = window == Window((3, 3), pads=window.pads)
-    if is_plain and inputs % LANES == 0 and min(inputs, outputs) >= _LEAST_TILED_CHANNELS:
-        tiles = layouts.Tiles(window.pads)
-        costs = _costs(weights, _TILED_PRODUCT_COST)
-        packed = [winograd.pack(weights)]
-        return _by_kernel(source, tiles, winograd.convolve, packed, bias, floor, costs)
-    costs = _costs(weights, _PRODUCT_COST)
-    packed = [products.in_panels(weights.reshape(-1, outputs))]
-    return _by_kernel(source, window, products.convolve, packed, bias, floor, costs)
-
-
-def _costs(weights: Array, product_cost: float) -> tuple[float, float]:
-    _, inputs, outputs = weights.shape
-    traffic = _ELEMENT_COST * (inputs + outputs) / 2
-    return product_cost * weights.size + traffic, weights.size + traffic
-
-
-def _narrow_convolution(
-    source: Step, window: Window, weights: Array, bias: Array, floor: float
-) -> Step:
+def _is_narrow(own: Convolved) -> bool:
     """A head with two outputs would leave most of a panel empty. All its taps together fill it."""
-    taps, _, outputs = weights.shape
-    by_tap = _side_by_side(source, weights, np.zeros(outputs), -np.inf)
-    cost = _ELEMENT_COST * taps * outputs
-    return _by_kernel(by_tap, window, products.add_taps, [], bias, floor, (cost, 0))
+    return own.geometry.taps > 1 and 2 * own.channels <= products.NARROW
 
 
-def _side_by_side(source: Step, weights: Array, bias: Array, floor: float) -> Step:
-    """Each cell's results for all taps, in one long row."""
-    taps, inputs, _ = weights.shape
-    wide = weights.transpose(1, 0, 2).reshape(1, inputs, -1)
-    return convolution(source, Window(), wide, np.tile(bias, taps), floor)
+def _is_tiled(own: Convolved) -> bool:
+    _, inputs, outputs = own.weights.shape
+    is_wide = min(inputs, outputs) >= _LEAST_TILED_CHANNELS and not _is_narrow(own)
+    return own.geometry.is_plain_3x3 and inputs % LANES == 0 and is_wide
 
 
-def upsampling(source: Step, block: Pair, weights: Array, bias: Array, floor: float) -> Step:
-    """Like `convolution`, for a ConvTranspose whose strides are its size, `block`."""
-    by_tap = _side_by_side(source, weights, bias, floor)
-    return Step((by_tap,), len(bias), layouts.Unfold(block), _same_rows)
-
-
-def convolution_by_parts(
-    source: Step, window: Window, weights: Array, bias: Array, floor: float
-) -> Step:
-    """Like `convolution`, for a Concat: the sum of a convolution of each of its parts.
-
-    The Concat need not be made, and a part from a fine scale has fewer rows than the whole.
-    """
-    ends = np.cumsum([part.channels for part in source.sources])
-    terms = [
-        convolution(part, window, part_weights, np.zeros_like(bias), -np.inf)
-        for part, part_weights in zip(source.sources, np.split(weights, ends[:-1], 1), strict=True)
-    ]
-
-    def total(first: Array, *others: Array) -> Array:
-        for term in (*others, bias):
-            first += term  # `cellwise` gives copies
-        return first if floor == -np.inf else np.maximum(first, floor)
-
-    return cellwise(terms, len(bias), total)
+def _convolution(own: Convolved, source: Step, is_on_demand: bool) -> Step:
+    geometry: Geometry = own.geometry
+    costs = costs_of(own)
+    if _is_narrow(own) and not is_on_demand:
+        by_tap = side_by_side(own.sources[0], own.weights, np.zeros(own.channels), NO_FLOOR)
+        source = _convolution(by_tap, source, is_on_demand)
+        kernel, packed, costs = products.add_taps, [], (_ELEMENT_COST * by_tap.channels, 0)
+    elif _is_tiled(own) and not is_on_demand:
+        geometry = layouts.Tiles(own.geometry.pads)
+        kernel, packed = winograd.convolve, [winograd.pack(own.weights)]
+    else:
+        kernel, packed = (
+            products.convolve,
+            [products.in_panels(own.weights.reshape(-1, own.channels))],
+        )
+    bias = np.array(own.bias, np.float32)
+    compute = _ByKernel(kernel, packed, bias, own.floor, costs[0], may_decline=not is_on_demand)
+    return Step((source,), own.channels, geometry, compute, *costs, is_on_demand)

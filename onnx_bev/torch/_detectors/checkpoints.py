@@ -51,6 +51,13 @@ class Weights(dict[str, Tensor]):
     meta: Mapping[str, Any]
     """What the checkpoint holds under that key, such as its classes."""
 
+    def __missing__(self, name: str) -> Tensor:
+        """`head.weight` will do, if only one tensor's keys end so."""
+        found = [tensor for key, tensor in self.items() if key.endswith(f".{name}")]
+        if len(found) != 1:
+            raise KeyError(name)
+        return found[0]
+
 
 def _verify_checksums(path: Path) -> None:
     """PyTorch writes one for each tensor, or else 0, and never looks at them again."""

@@ -9,7 +9,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnx_bev
-from onnx_bev._runtime.empty_road import applying, entries, program
+from onnx_bev._passes.empty_road import entries
+from onnx_bev._runtime.empty_road import applying, program
 from tests.support import assert_same, options, stock
 
 SKIPPED = "skipped the empty road"

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 import onnx_bev
 from onnx_bev._cli.main import main
 from onnx_bev._runtime import bridge
-from onnx_bev._runtime.empty_road import winograd
+from onnx_bev._runtime.empty_road import program, winograd
 from tests.runtime.empty_road.support import (
     SKIPPED,
     Network,
@@ -40,10 +40,17 @@ def op_types(session):
 
 
 @pytest.mark.parametrize("spelling", ["channels last", "heights", "by element", "fed sizes"])
-def test_each_run_decides_for_itself(spelling):
+def test_each_run_decides_for_itself(spelling, monkeypatch):
     net, model = backbone(spelling)
     session = onnx_bev.InferenceSession(model, options(1))
-    for count, expected in [(30, SKIPPED), (2000, "too little"), (9000, "too full"), (0, SKIPPED)]:
+    assert "100% of the cells" in outcome(model, net.feed(9000), session)  # Winograd alone pays
+    monkeypatch.setattr(program, "_HIGHEST_COST", 0.5)
+    for count, expected in [
+        (30, SKIPPED),
+        (2000, "too little"),
+        (9000, "too little"),
+        (0, SKIPPED),
+    ]:
         assert expected in outcome(model, net.feed(count), session)
     assert "Conv" not in op_types(session)
     assert ("ScatterND" in op_types(session)) == (spelling == "fed sizes")
@@ -62,7 +69,7 @@ def test_few_cells_are_copied_and_computed(spelling, monkeypatch):
     assert SKIPPED in outcome(model, net.feed(10))
     slices = 96 * (32 + 1) if spelling == "fed sizes" else 0  # they show a scanned canvas's sizes
     assert sum(array.size for array in copied) < 10 * 40 + slices
-    assert len(tiles) == 2 and max(tiles) < 10 * 9 + 9  # a 5x5 patch each, and the edges
+    assert len(tiles) == 2 and max(tiles) < 10 * 4 + 9  # a 5x5 patch each, and the edges
 
 
 @pytest.mark.parametrize("spelling", ["heights", "fed sizes"])
@@ -274,7 +281,9 @@ def test_external_and_replaced_weights_serve_both_ways(supply):
         supply(chosen, weights)
     session = onnx_bev.InferenceSession("road.onnx", chosen)
     assert SKIPPED in outcome(model, net.feed(9), session)
-    assert "too full" in outcome(model, net.feed(9000), session)
+    huge = net.feed(9)
+    huge["features"][0] = 1e35
+    assert "ran densely" in outcome(model, huge, session)
 
 
 def test_a_weight_that_can_be_fed_is_left_alone():

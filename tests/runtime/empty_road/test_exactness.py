@@ -4,15 +4,19 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_bev
+from onnx_bev._cli.main import main
 from onnx_bev._compute import context
+from onnx_bev._passes.empty_road import lowering, stacks
+from onnx_bev._runtime.empty_road import program
 from tests.ops.support import WILD, seeded
 from tests.runtime.empty_road.support import SKIPPED, Network, at_any_cost, backbone, outcome
-from tests.support import options
+from tests.support import assert_same, options, stock
 
 SPELLINGS = ["channels last", "heights", "by element", "fed sizes", "onto ones"]
 ACTIVATIONS = [
@@ -112,7 +116,7 @@ LAYERS = [any_conv, any_conv, upsampled, padded, activated, clipped, scaled, res
 
 
 @st.composite
-def networks(draw):
+def networks(draw, spellings=SPELLINGS):
     """A Network and its model, which has some inner maps among its outputs too."""
     batch, channels, size = (
         draw(st.integers(1, 3)),
@@ -121,7 +125,7 @@ def networks(draw):
     )
     opset, seed = draw(st.sampled_from([11, 13, 18, 20])), draw(st.integers(0, 99))
     net = Network((batch, channels, *size), opset, seed)
-    x = Map(net.canvas(draw(st.sampled_from(SPELLINGS))), channels, size)
+    x = Map(net.canvas(draw(st.sampled_from(spellings))), channels, size)
     maps = [x, any_conv(draw, net, padded(draw, net, x) if draw(st.booleans()) else x)]
     for layer in draw(st.lists(st.sampled_from(LAYERS), min_size=1, max_size=7)):
         maps.append(layer(draw, net, maps[-1]))
@@ -139,6 +143,108 @@ def test_any_stack_from_an_empty_canvas_to_a_full_one(network):
         session = onnx_bev.InferenceSession(model, options(1))
         for count in (0, 1, 5, 10_000):
             assert SKIPPED in outcome(model, net.feed(count), session)
+
+
+def lowered(model, highest_cost):
+    with mock.patch.object(lowering, "_HIGHEST_COST", highest_cost):
+        return onnx_bev.lower(model, skip_empty_road=True)
+
+
+@settings(seeded, max_examples=60)
+@given(networks([name for name in SPELLINGS if name != "fed sizes"]))
+def test_any_lowered_stack_from_an_empty_canvas_to_a_full_one(network):
+    net, model = network
+    skipping = lowered(model, highest_cost=np.inf)
+    op_types = [node.op_type for node in skipping.graph.node]
+    assert "If" in op_types and "Conv" not in op_types
+    for count in (0, 1, 5, 10_000):
+        feed = net.feed(count)
+        assert_same(stock(skipping, 1).run(None, feed), stock(model, 1).run(None, feed))
+
+
+@pytest.mark.parametrize("spelling", ["heights", "by element"])
+def test_a_lowered_stack_decides_in_each_run(spelling):
+    net, model = backbone(spelling)
+    skipping = onnx_bev.lower(model, skip_empty_road=True)
+    (choice,) = (node for node in skipping.graph.node if node.op_type == "If")
+    skipping.graph.output.append(onnx.ValueInfoProto(name=choice.input[0]))
+    session, dense = stock(skipping, 1), stock(model, 1)
+    for count, expected in [(30, True), (3000, False), (0, True)]:
+        feed = net.feed(count)
+        feed["cells"][:1] -= np.int64([0, 96, 96]) * (spelling == "heights")  # from the end
+        *results, skips = session.run(None, feed)
+        assert skips == expected
+        assert_same(results, dense.run(None, feed))
+    with pytest.raises(Exception, match="invalid indice"):
+        session.run(None, net.feed(1) | {"cells": np.int64([[0, 96, 0]])})
+
+
+def test_a_canvas_of_unknown_size_is_lowered_as_it_is(tmp_path, capsys):
+    onnx.save(backbone("fed sizes")[1], tmp_path / "in.onnx")
+    assert main(["lower", f"{tmp_path}/in.onnx", f"{tmp_path}/out.onnx", "--skip-empty-road"]) == 0
+    assert "none skips a cell" in capsys.readouterr().out
+
+
+def with_a_gathered_head(draw, net, x):
+    """A model that gives some rows of a head, chosen by the first columns of `cells`."""
+    hidden = activated(draw, net, concatenated(draw, net, x) if draw(st.booleans()) else x)
+    parts, width = draw(pairs(1, 3))
+    head = plain_conv(draw, net, activated(draw, net, plain_conv(draw, net, hidden)), parts * width)
+    count = net.shape[0] * x.size[0] * x.size[1] * parts
+    rows = net.op("Reshape", net.op("Transpose", head.name, perm=[0, 2, 3, 1]), [1, count, width])
+    spread = net.op("Mod", net.op("MatMul", "cells", [101, 37, 7]), 2 * count)
+    indices = net.op("Sub", spread, count)  # half of them count from the end
+    return net.model(net.op("Gather", rows, indices, axis=1), x.name)
+
+
+@settings(seeded, max_examples=25)
+@given(st.data())
+def test_a_head_is_computed_only_where_it_is_gathered(data):
+    net = Network((data.draw(st.integers(1, 2)), 2, 9, 7))
+    first = any_conv(data.draw, net, Map(net.canvas(), 2, (9, 7)))
+    model = with_a_gathered_head(data.draw, net, first)
+    with at_any_cost():
+        session = onnx_bev.InferenceSession(model, options(1))
+        for count in (0, 3, 200):
+            assert SKIPPED in outcome(model, net.feed(count), session)
+        wild = net.feed(3)
+        wild["features"][0] = 1e35
+        assert "ran densely" in outcome(model, wild, session)
+    private = onnx.load_from_string(session._model_bytes)
+    assert any(node.op_type.startswith("SelectedCells") for node in private.graph.node)
+    with pytest.warns(UserWarning, match="Specified provider"):
+        session.set_providers(["CUDAExecutionProvider", "CPUExecutionProvider"])
+    outcome(model, net.feed(3), session)
+
+
+@pytest.mark.parametrize("size", [(8, 8), (13, 6)])
+def test_a_residual_block_on_images(size):
+    """It ends at the strided Conv, which onnxruntime does better."""
+    net = Network((2, 16, *size))
+    image = net.op("Tanh", net.canvas())
+    hidden = net.op("Relu", net.conv(image, 16, 32, pads=[1] * 4))
+    block = net.op("Relu", net.op("Add", net.conv(hidden, 32, 16, pads=[1] * 4), image))
+    last = net.conv(net.conv(block, 16, 16), 16, 4, strides=[2, 2])
+    model = net.model(last, net.conv(net.canvas(), 16, 1))  # a canvas brings the session in
+    with (
+        at_any_cost(),
+        mock.patch.object(stacks, "_LEAST_IMAGE", 1),
+        mock.patch.object(program, "may_pay", return_value=True),
+    ):
+        session = onnx_bev.InferenceSession(model, options(1))
+        for count in (500, 40):
+            assert f"3 convolutions after {image!r}: computed every cell" in outcome(
+                model, net.feed(count), session
+            )
+
+
+def test_a_huge_value_does_not_disturb_the_open_road():
+    net = Network((1, 16, 24, 24))
+    model, feed = net.model(net.conv(net.canvas(), 16, 16, pads=[1] * 4)), net.feed(1)
+    feed["cells"][0], feed["features"][0] = (0, 3, 3), 1e12
+    with at_any_cost():
+        (found,) = onnx_bev.InferenceSession(model).run(None, feed)
+    assert_same([found[..., 8:, :]], [stock(model, 1).run(None, feed)[0][..., 8:, :]])
 
 
 @settings(seeded, max_examples=30)

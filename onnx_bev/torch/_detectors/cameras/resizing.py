@@ -117,9 +117,13 @@ class PillowResize:
         (width, height), (new_width, new_height) = self.size, self.new_size
         if self.height_first:
             images, height = _pillow_rows(images, height, new_height, self.resample), new_height
-        # As rows, the columns are long runs of memory, and far faster.
-        turned = _pillow_rows(images.transpose(_ROWS, _COLUMNS), width, new_width, self.resample)
-        return _pillow_rows(turned.transpose(_ROWS, _COLUMNS), height, new_height, self.resample)
+        # As rows, the columns are long runs of memory, and far faster. So is turning a matrix of
+        # bytes, rather than one of pixels.
+        turned = images.reshape(-1, height, width * 3).transpose(1, 2).reshape(-1, width, 3, height)
+        turned = _pillow_rows(turned, width, new_width, self.resample)
+        images = turned.reshape(-1, new_width * 3, height).transpose(1, 2)
+        images = images.reshape(-1, height, new_width, 3)
+        return _pillow_rows(images, height, new_height, self.resample)
 
 
 def _opencv_taps(size: int, new_size: int, axis: int, are_bytes: bool) -> _Taps:

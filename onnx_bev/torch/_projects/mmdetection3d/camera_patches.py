@@ -23,9 +23,4 @@ PATCHES: list[Patch] = [
         "mmdet.structures.bbox.transforms:distance2bbox",
         Expression("torch.onnx.is_in_onnx_export()", "False", times=2),
     ),
-    # DETR3D makes a tensor of this array again.
-    Patch(
-        "*.detr3d:DETR3D.add_lidar2img",
-        Expression("get_lidar2img(c2i, l2c).float().numpy()", "get_lidar2img(c2i, l2c).float()"),
-    ),
 ]

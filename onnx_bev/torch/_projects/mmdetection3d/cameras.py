@@ -21,6 +21,7 @@ from onnx_bev.torch._projects.mmdetection3d.detector import MmDetector, build_ne
 from onnx_bev.torch._projects.mmdetection3d.pipeline import flattened, loads_points
 
 _REFUSED_NETWORKS = {
+    "DETR3D": "its head does not build on a released mmdet 3",
     "DfM": "it takes several frames",
     "ImVoteNet": "it samples its 2-D boxes at random",
     "ImVoxelNet": "it is not among the camera networks that we know",

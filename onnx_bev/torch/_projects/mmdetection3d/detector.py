@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from onnx_bev._detector_info import PLAIN_BOXES, PointFormat
 from onnx_bev.torch._adapt.checkouts import refuse
+from onnx_bev.torch._detectors import pillars
 from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
 from onnx_bev.torch._projects.mmdetection3d import checkpoint_meta, conventions
 from onnx_bev.torch._projects.mmdetection3d.configs import for_testing, test_set, type_name
@@ -44,6 +46,16 @@ def _voxel_layer(network: nn.Module) -> Any:
     """It is in the data preprocessor, or in BEVFusion and its kin in the network itself."""
     has_limits = (layer for layer in network.modules() if hasattr(layer, "max_voxels"))
     return next((layer for layer in has_limits if hasattr(layer, "point_cloud_range")), None)
+
+
+def _trim_the_padding(network: Any, columns: int) -> None:
+    encoder = getattr(network, "voxel_encoder", None) or getattr(network, "pts_voxel_encoder", None)
+    has_layers = hasattr(encoder, "pfn_layers") or hasattr(encoder, "vfe_layers")
+    if encoder is None or not has_layers or getattr(encoder, "fusion_layer", None):
+        return
+    encode = functools.partial(type(encoder).forward, encoder)
+    if pillars.ignores_the_amount_of_padding(encode, columns):
+        pillars.when_traced(encoder, lambda *given: pillars.encode_by_count(encode, *given[:3]))
 
 
 def _point_format(pipeline: Pipeline, data: Any, voxel_layer: Any) -> PointFormat:
@@ -102,6 +114,7 @@ class MmDetector(LidarDetector):
         box_type, box_mode = get_box_type(data.get("box_type_3d", "LiDAR"))
         self._metainfo = {"box_type_3d": box_type, "box_mode_3d": box_mode}
         self.network = build_network(config)
+        _trim_the_padding(self.network, len(self._pipeline.used_columns))
 
         voxel_layer = _voxel_layer(self.network)
         self._pipeline.thin_for(voxel_layer)

@@ -153,6 +153,12 @@ PATCHES = [
         Branch("top_scores.shape[0] != 0", taken=True, skipping="f2d701e2"),
         Branch("selected_boxes.shape[0] != 0", taken=True, skipping="abb7b34e"),
     ),
+    # The same mask as a copy. Its `&=` then need not be written back, which would hide the score's
+    # threshold from the pass that computes only the boxes that pass it.
+    Patch(
+        "mmdet3d.models.task_modules.coders.centerpoint_bbox_coders:CenterPointBBoxCoder.decode",
+        Expression("mask[i, :]", "mask[i, :].clone()"),
+    ),
     # Keeping no proposals gives none. NMS has put them in order of their scores, so sorting them
     # again changes nothing, and neither does cutting fewer than `nms_post`.
     Patch(

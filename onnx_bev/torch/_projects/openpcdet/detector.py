@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from onnx_bev.torch._adapt.checkouts import refuse
-from onnx_bev.torch._detectors import sampling
+from onnx_bev.torch._detectors import pillars, sampling
 from onnx_bev.torch._detectors.lidar import BoxTensors, LidarDetector
 from onnx_bev.torch._functions.points import voxelization
 from onnx_bev.torch._projects.openpcdet import configs, data_sets
@@ -121,6 +121,27 @@ def _in_batch_zero(rows: Tensor) -> Tensor:
     return functional.pad(rows.float(), (1, 0))
 
 
+def _encode(vfe: nn.Module, voxels: Tensor, counts: Tensor, cells: Tensor) -> Tensor:
+    given = {"voxels": voxels, "voxel_num_points": counts, "voxel_coords": cells}
+    batch = type(vfe).forward(vfe, dict(given))
+    assert batch.keys() == {*given, "pillar_features"}, "anything more would be lost"
+    return batch["pillar_features"]
+
+
+def _encoding_by_count(vfe: nn.Module, batch: dict[str, Any]) -> dict[str, Any]:
+    given = batch["voxels"], batch["voxel_num_points"], batch["voxel_coords"]
+    batch["pillar_features"] = pillars.encode_by_count(functools.partial(_encode, vfe), *given)
+    return batch
+
+
+def _trim_the_padding(network: Any, columns: int) -> None:
+    vfe = getattr(network, "vfe", None)
+    if vfe is None or not hasattr(vfe, "pfn_layers"):
+        return
+    if pillars.ignores_the_amount_of_padding(functools.partial(_encode, vfe.eval()), columns):
+        pillars.when_traced(vfe, functools.partial(_encoding_by_count, vfe))
+
+
 class OpenPcDetector(LidarDetector):
     box_convention = (
         "x, y and z are the box's middle; the yaw turns dx from x towards y, in radians"
@@ -136,6 +157,7 @@ class OpenPcDetector(LidarDetector):
         for layer in self.network.modules():
             if isinstance(layer, nn.MultiheadAttention):
                 layer.register_forward_pre_hook(_with_a_bool_mask)
+        _trim_the_padding(self.network, len(self._data.POINT_FEATURE_ENCODING.used_feature_list))
         self.classes = dict(enumerate(map(str, config.CLASS_NAMES), 1))
         self.point_format = data_sets.point_format(self._data)
         self._loader = data_sets.upstream_loader(config)

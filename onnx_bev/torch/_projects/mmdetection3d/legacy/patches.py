@@ -57,6 +57,11 @@ FOR_BEVDET = [
         Branch("top_scores.shape[0] != 0", taken=True, skipping="f2d701e2"),
         Branch("selected_boxes.shape[0] != 0", taken=True, skipping="abb7b34e"),
     ),
+    # As for later releases: a copy, so that the score's threshold stays plain to see in the graph.
+    Patch(
+        "mmdet3d.core.bbox.coders.centerpoint_bbox_coders:CenterPointBBoxCoder.decode",
+        Expression("mask[i, :]", "mask[i, :].clone()"),
+    ),
     # This is greedy NMS as a loop in Python. Ours keeps the same boxes, and takes a tensor.
     Patch(
         "mmdet3d.core.post_processing.box3d_nms:circle_nms",

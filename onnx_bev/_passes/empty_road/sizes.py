@@ -17,7 +17,7 @@ import onnx_ir as ir
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape, may_match, show
-from onnx_bev._runtime.empty_road.layouts import Declined
+from onnx_bev._passes.empty_road.layouts import Declined
 from onnx_bev._tracing import Term, Trace
 
 _SEPARATOR = -2

@@ -1,11 +1,13 @@
-"""The two ways in which a canvas's occupied cells get to the bridge node.
+"""The ways in which a canvas's occupied cells get to the session's bridge node.
 
 onnxruntime-extensions copies every input, and a canvas has tens of megabytes. So the node gets
-either the operands of the scatter, which then need not run, or the cells that a scan finds.
+either the operands of the scatter, which then need not run, or the cells that a scan finds. Only an
+image, or a canvas that is nearly full, goes whole.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,15 +18,15 @@ import onnx_ir as ir
 
 from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import Shape, known
+from onnx_bev._passes.empty_road.layouts import Declined, Layout
+from onnx_bev._passes.empty_road.sizes import ExpectedShapes, joined, require_shape
 from onnx_bev._passes.graph.matching import Unmatched, operand, require, source
 from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants, stored_tensor
-from onnx_bev._runtime.empty_road.layouts import Declined, Layout
-from onnx_bev._runtime.empty_road.sizes import ExpectedShapes, joined, require_shape
 from onnx_bev._tracing import Term, Trace
 
 _FULLEST = 0.5
-"""With a greater share of its cells occupied, a canvas is not worth planning for."""
+"""With a greater share of its cells occupied, a scanned canvas goes whole."""
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _LARGEST_CANVAS = 2**29
 _LARGEST_SIZE = 2**62
@@ -35,10 +37,6 @@ Occupied = tuple[Layout, Callable[[], Array]]
 """A canvas's layout, and what makes its rows. A frame that is too full never needs those."""
 
 
-def _too_full() -> Declined:
-    return Declined("the canvas is too full")
-
-
 def _layout_of(is_occupied: Array) -> Layout:
     """A row for each occupied cell, in order."""
     count = np.count_nonzero(is_occupied)
@@ -47,13 +45,35 @@ def _layout_of(is_occupied: Array) -> Layout:
     return Layout(index, 1 + int(count))
 
 
+@functools.lru_cache(maxsize=16)
+def _every_cell(shape: tuple[int, ...]) -> Layout:
+    """It is the same object each time, so that what was planned for it can be used again."""
+    return _layout_of(np.ones(shape, bool))
+
+
+@dataclass(frozen=True)
+class Whole:
+    """Every cell has a row of its own."""
+
+    cost = 120
+    """For each element of the map, in the unit of the steps' costs."""
+
+    def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
+        return [g.term(canvas).transpose(0, 2, 3, 1)]
+
+    def occupied(self, arrays: Sequence[Array]) -> Occupied:
+        (cells,) = arrays
+        rows = cells.reshape(-1, cells.shape[3])
+        zeros = np.zeros((1, cells.shape[3]), np.float32)
+        return _every_cell(cells.shape[:3]), lambda: np.concatenate([zeros, rows], dtype=np.float32)
+
+
 @dataclass(frozen=True)
 class Scan:
     """Standard nodes pick out the cells that are not all zero. This serves for any canvas."""
 
     declared: Shape | None
     cost = 60
-    """For each element of the canvas, in the unit of the steps' costs."""
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
         """No Shape node is used; see `sizes`. Two thin slices show the real sizes."""
@@ -68,18 +88,19 @@ class Scan:
         first_column = g.Slice(maps, [0, 0], [1, 1], [1, 3])
         first_row = g.Slice(maps, [0, 0], [1, 1], [0, 2])
         features = g.Flatten(maps, axis=2).take(cells, axis=1)
-        return [first_column, first_row, is_too_full.to(np.uint8), cells, features]
+        if_too_full = maps.cut(0, g.Where(is_too_full, [_LARGEST_SIZE], [0]))
+        return [first_column, first_row, cells, features, *Whole().operands(g, if_too_full.value)]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
         """`features` is `[B * C, cells]`, for the cells that are occupied in any frame."""
-        first_column, first_row, is_too_full, cells, features = arrays
+        first_column, first_row, cells, features, whole = arrays
         if first_column.ndim != 4:
             raise Declined("the canvas has an unexpected shape")
         batch, _, height, _ = first_column.shape
         _, channels, _, width = first_row.shape
         require_shape((batch, channels, height, width), self.declared)
-        if is_too_full[0]:
-            raise _too_full()
+        if whole.size:
+            return Whole().occupied([whole])
         if not batch * channels * height * width:
             raise Declined("the canvas has an unexpected shape")
         features = features.reshape(batch, channels, len(cells))
@@ -116,10 +137,7 @@ class Scatter:
     cost = 0
 
     def operands(self, g: Trace, canvas: ir.Value) -> list[Term]:
-        nodes = making_of(canvas)
-        _, indices, updates = nodes[-1].inputs
-        scattered = (updates, *(_coordinates_in(indices) or [indices]))
-        return [joined(g, _shape_inputs(nodes)), *map(g.term, scattered)]
+        return [joined(g, shape_inputs(making_of(canvas))), *map(g.term, scattered_in(canvas))]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
         shapes, updates, *indices = arrays
@@ -132,8 +150,6 @@ class Scatter:
         is_occupied = np.zeros(batch * height * width, bool)
         is_occupied[cells] = updates.size > 0
         layout = _layout_of(is_occupied.reshape(batch, height, width))
-        if layout.count - 1 > _FULLEST * is_occupied.size:
-            raise _too_full()
 
         def make_rows() -> Array:
             row_starts = layout.index.reshape(-1)[cells] * np.int64(channels)
@@ -179,6 +195,12 @@ def _offsets(coordinates: Any, strides: Array) -> Array:
     return np.asarray(sum(array * stride for array, stride in pairs if stride), np.int64)
 
 
+def scattered_in(canvas: ir.Value) -> list[ir.Value | None]:
+    """The updates of a canvas's ScatterND, and then its indices: whole, or one for each axis."""
+    _, indices, updates = making_of(canvas)[-1].inputs
+    return [updates, *(_coordinates_in(indices) or [indices])]
+
+
 def _coordinates_in(indices: ir.Value | None) -> list[ir.Value | None]:
     """The coordinates before an exporter expands and joins them, if that is how it makes `indices`.
 
@@ -201,7 +223,7 @@ def _before_expansion(part: ir.Value | None) -> ir.Value | None:
     return operand(source(operand(unsqueeze, 0), "Expand"), 0)
 
 
-Entry = Scan | Scatter
+Entry = Scan | Scatter | Whole
 
 
 def making_of(canvas: ir.Value) -> list[ir.Node]:
@@ -230,7 +252,7 @@ def blank_of(canvas: ir.Value) -> ir.Value | None:
     return node.inputs[0] if node and node.op_type == "Expand" and node.inputs else blank
 
 
-def _shape_inputs(nodes: list[ir.Node]) -> list[Any]:
+def shape_inputs(nodes: list[ir.Node]) -> list[Any]:
     """For `making_of` a canvas: what sizes the blank, and then each Reshape's shape."""
     shapes, value = [], nodes[-1].inputs[0]
     for op_type, slot in (("Expand", 1), ("ConstantOfShape", 0)):

@@ -50,7 +50,7 @@ class Placement:
     make_reads: Callable[[], Array] | None = None
     """A wide window's table is large, and a run that turns out not to pay never needs it."""
     writes: Array | None = None
-    """`[n, 4]`: the output rows of each tile, with 0 for a cell that it need not store."""
+    """`[n, 16]`: the output rows of each tile, with 0 for a cell that it need not store."""
 
     @functools.cached_property
     def reads(self) -> Array | None:
@@ -128,6 +128,13 @@ def _padded(index: Array, pads: Pads) -> Array:
     return result
 
 
+def _cell_by_cell(source: Layout) -> Placement:
+    """Each row gives one row. Row 0 does so only if a cell has it, and the others then move up."""
+    first = int(source.index.all())
+    layout = source if first else Layout(source.index + 1, source.count + 1)
+    return Placement(layout, lambda: np.arange(first, source.count, dtype=np.int32)[:, None])
+
+
 @dataclass(frozen=True)
 class Join:
     """Each cell depends on the same cell of every input."""
@@ -138,6 +145,8 @@ class Join:
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
         if len({layout.index.shape for layout in layouts}) > 1:
             raise Declined("maps of different sizes meet")
+        if len(layouts) == 1:
+            return _cell_by_cell(layouts[0])
         planes = [layout.index for layout in layouts]
         layout, firsts = _distinct(planes)
         return Placement(layout, lambda: np.stack([plane.take(firsts) for plane in planes], 1))
@@ -160,12 +169,18 @@ class Window:
     def taps(self) -> int:
         return math.prod(self.size)
 
+    @property
+    def is_plain_3x3(self) -> bool:
+        return self == Window((3, 3), pads=self.pads)
+
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
         source = layouts[0]
+        if self == Window():
+            return _cell_by_cell(source)
         is_wide = self.taps > USUAL_TAPS and min(self.size) > 1
         layout, firsts = self._by_lines(source) if is_wide else _distinct(self.planes(source))
         cells = np.unravel_index(firsts, layout.index.shape)
-        return Placement(layout, lambda: self._windows(source)[cells].reshape(-1, self.taps))
+        return Placement(layout, lambda: self.windows(source)[cells].reshape(-1, self.taps))
 
     def _by_lines(self, layout: Layout) -> tuple[Layout, Array]:
         """Two windows are equal if their lines are. So 15 x 15 taps take 30 planes, not 225."""
@@ -173,7 +188,7 @@ class Window:
         lines, _ = _distinct([padded[:, :, xs] for xs in self._taps(1, padded.shape[2])])
         return _distinct([lines.index[:, ys] for ys in self._taps(0, padded.shape[1])])
 
-    def _windows(self, layout: Layout) -> Array:
+    def windows(self, layout: Layout) -> Array:
         """A view `[B, H, W, *size]` of the rows under each output cell's taps."""
         (stride_y, stride_x), (step_y, step_x) = self.strides, self.dilations
         reach = (self.size[0] - 1) * step_y + 1, (self.size[1] - 1) * step_x + 1
@@ -197,9 +212,10 @@ class Window:
 
 @dataclass(frozen=True)
 class Tiles:
-    """A plain 3x3 window, computed in tiles of 2x2 cells that each read 4x4.
+    """A plain 3x3 window, computed in tiles of 4x4 cells that each read 6x6.
 
-    Only the tiles that hold the first cell of some row are listed.
+    A cell's rounding error comes from all that its tile reads. So a row that several cells share,
+    such as the open road's, is computed apart: one huge value must not disturb the whole map.
     """
 
     pads: Pads
@@ -207,21 +223,44 @@ class Tiles:
     taps = 9
 
     def place(self, layouts: tuple[Layout, ...]) -> Placement:
-        layout, firsts = _distinct(Window((3, 3), pads=self.pads).planes(layouts[0]))
-        _, height, width = layout.index.shape
-        to_store = np.zeros_like(layout.index)
-        to_store.reshape(-1)[firsts] = np.arange(1, layout.count)
+        window = Window((3, 3), pads=self.pads)
+        layout, firsts = _distinct(window.planes(layouts[0]))
+        shared = np.flatnonzero(np.bincount(layout.index.reshape(-1)) > 1)
+        cells = np.unravel_index(firsts[shared - 1], layout.index.shape)
+        apart = _tiles_of_four(window.windows(layouts[0])[cells], shared)
+        rows = np.delete(np.arange(1, layout.count), shared - 1)
+        in_place = self._tiles_in_place(layouts[0], rows, firsts[rows - 1], layout.index.shape)
+        reads, writes = (np.concatenate(pair, dtype=np.int32) for pair in zip(in_place, apart))  # noqa: B905
+        return Placement(layout, lambda: reads, writes)
 
-        to_store = _padded(to_store, (0, 0, height % 2, width % 2))
-        corners = [to_store[:, y::2, x::2] for y in (0, 1) for x in (0, 1)]
-        needed = np.nonzero(corners[0] | corners[1] | corners[2] | corners[3])
-        writes = np.stack([corner[needed] for corner in corners], axis=1)
+    def _tiles_in_place(
+        self, source: Layout, rows: Array, cells: Array, shape: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        """The reads and the writes of the map's own tiles, for these rows at these cells."""
+        batch, height, width = shape
+        to_store = np.zeros(shape, np.int32)
+        to_store.reshape(-1)[cells] = rows
+        more_rows, more_columns = -height % 4, -width % 4
+        to_store = _padded(to_store, (0, 0, more_rows, more_columns))
+        writes = to_store.reshape(batch, (height + more_rows) // 4, 4, -1, 4).swapaxes(2, 3)
+        has_a_row = np.zeros(writes.shape[:3], bool)
+        frame, y, x = np.unravel_index(cells, shape)
+        has_a_row[frame, y // 4, x // 4] = True
+        needed = np.nonzero(has_a_row)
 
         top, left, bottom, right = self.pads
-        padded = _padded(layouts[0].index, (top, left, bottom + 1, right + 1))
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), axis=(1, 2))
-        reads = np.ascontiguousarray(windows[:, ::2, ::2][needed].reshape(-1, 16))
-        return Placement(layout, lambda: reads, writes)
+        padded = _padded(source.index, (top, left, bottom + more_rows, right + more_columns))
+        reads = np.lib.stride_tricks.sliding_window_view(padded, (6, 6), (1, 2))[:, ::4, ::4]
+        return reads[needed].reshape(-1, 36), writes[needed].reshape(-1, 16)
+
+
+def _tiles_of_four(windows: Array, rows: Array) -> tuple[Array, Array]:
+    """Made-up tiles with a 3x3 window in each quarter, whose result is in that corner."""
+    count = math.ceil(len(rows) / 4)
+    quarters, corners = np.zeros((count, 2, 2, 3, 3), np.int32), np.zeros((count, 4, 4), np.int32)
+    quarters.reshape(-1, 3, 3)[: len(rows)] = windows
+    corners[:, ::3, ::3].flat[: len(rows)] = rows
+    return quarters.transpose(0, 1, 3, 2, 4).reshape(-1, 36), corners.reshape(-1, 16)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,21 @@
-"""Faster nodes for three things that detectors write as layers on channels-first tensors.
+"""Faster nodes for some of the layers that detectors have.
 
-Each becomes matrix products on rows of channels, with no Transpose of a large tensor. The file is
-proved afterwards, and the gain carries over to other runtimes.
+Those on channels-first tensors become matrix products on rows of channels, with no Transpose of a
+large tensor.
 """
 
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from onnx_bev._opdef import DOMAIN, Array
 from onnx_bev._ops.stack_group_points.lowering import gathered
-from onnx_bev._passes.files.loading import Loaded
 from onnx_bev._passes.graph.editing import replace, trace_for
 from onnx_bev._passes.graph.matching import (
     Affine,
@@ -27,12 +26,9 @@ from onnx_bev._passes.graph.matching import (
     source,
 )
 from onnx_bev._passes.graph.values import shape_of
-from onnx_bev._passes.resolving.resolve import resolve
-from onnx_bev._passes.shapes import sweep
 from onnx_bev._passes.standard.constants import Constants
+from onnx_bev._passes.streamlining.folding import fixed_shape
 from onnx_bev._tracing import Term, Trace
-
-_LEAST_SHARED_SIZE = 1024
 
 
 def _shape(value: ir.Value | None) -> tuple[Any, ...]:
@@ -89,6 +85,23 @@ class _Rules:
             last, rows = reader, g.Relu(rows)  # which onnxruntime then fuses with the Gemm
         replace(last, g, [rows.reshape(x.size(0), x.size(1), len(scale))])
 
+    def matrix_on_many_points(self, product: ir.Node) -> None:
+        """Each camera's matrix `[N, 1, 1, 1, 3, 3]` times its points `[N, D, H, W, 3, 1]`.
+
+        As it stands, that is a million products of their own.
+        """
+        matrices, columns = (fixed_shape(value) or () for value in product.inputs)
+        require(len(matrices) == len(columns) > 2 and columns[-1] == 1)
+        leading = len(np.trim_zeros(np.subtract(matrices[:-2], 1), "b"))
+        result = fixed_shape(product.outputs[0]) or ()
+        require(result and math.prod(columns[leading:-2]) > 1)
+
+        g = trace_for(product, self._opset)
+        rows = g.term(product.inputs[1]).reshape(*columns[:leading], -1, columns[-2])
+        turned = g.term(product.inputs[0]).reshape(*matrices[:leading], *matrices[-2:])
+        turned = turned.transpose(*range(leading), leading + 1, leading)
+        replace(product, g, [g.MatMul(rows, turned).reshape(*result)])
+
     def set_abstraction(self, conv: ir.Node) -> None:
         """Layers on the offsets and features of each ball's points, and then a maximum.
 
@@ -136,21 +149,15 @@ class _Rules:
         return pool, (0,)
 
 
-def streamline(loaded: Loaded) -> None:
-    """Rewrite a model from the tracing exporter, in place."""
-    model = loaded.model
-    rules = _Rules(resolve(loaded).constants, model.opset_imports[""])
+def rewrite_layers(model: ir.Model, constants: Constants) -> None:
+    rules = _Rules(constants, model.opset_imports[""])
     by_op_type: dict[str, list[Callable[[ir.Node], None]]] = {
         "Conv": [rules.set_abstraction, rules.layers_on_one_cell],
         "BatchNormalization": [rules.pillar_layer],
+        "MatMul": [rules.matrix_on_many_points],
     }
     for node in list(model.graph):
         for rule in by_op_type.get(node.op_type, ()):
             if node.graph is not None:  # or else an earlier rule has replaced it
                 with contextlib.suppress(Unmatched):
                     rule(node)
-    common.RemoveUnusedNodesPass()(model)
-    sweep.restore(model)
-    # The tracer stores a column of the anchors once for each use.
-    common.LiftConstantsToInitializersPass(size_limit=_LEAST_SHARED_SIZE)(model)
-    common.DeduplicateHashedInitializersPass()(model)

@@ -1,8 +1,7 @@
-"""Reading standard nodes as steps. A node that is not understood in full stays with onnxruntime."""
+"""Reading standard nodes as maps. A node that is not understood in full stays with onnxruntime."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,11 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
+from onnx_bev._passes.empty_road import layouts, maps
+from onnx_bev._passes.empty_road.maps import Map, cellwise
 from onnx_bev._passes.graph.matching import Affine, Unmatched, only_reader, operand, require
+from onnx_bev._passes.graph.values import shape_of
 from onnx_bev._passes.standard.constants import Constants
-from onnx_bev._runtime.empty_road import layouts, steps
-from onnx_bev._runtime.empty_road.steps import Step
 
 _LARGEST_ATTRIBUTE = 2**10
 """Of a pad, a stride or the like. Layouts with larger ones could be huge."""
@@ -24,41 +24,32 @@ _REPEATING_MODES = {
 }
 """Those of a nearest Resize in which output i is input `i // scale`."""
 
-_ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "Relu": lambda x: np.maximum(x, 0),
-    "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, alpha * x, x),
-    "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(x), x),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
-    "HardSwish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
-    "Tanh": np.tanh,
-}
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
+_ACTIVATIONS = ("Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
+_ARITHMETIC = ("Add", "Mul", "Sub")
 
 
 class Layers:
     """Reads the nodes that follow a canvas, in order.
 
     Attributes:
-        maps: The step for each value that has been read.
+        maps: The map for each value that has been read.
     """
 
     def __init__(self, canvas: ir.Value, channels: int, constants: Constants) -> None:
-        self.maps = {canvas: steps.canvas(channels)}
+        self.maps = {canvas: Map((), channels, layouts.Join())}
         self._constants = constants
-        self._concatenated: set[Step] = set()
 
     def read(self, node: ir.Node) -> list[ir.Node]:
-        """Add a step for a node. Returns the nodes that it covers: this, and any fused with it."""
+        """Add a map for a node. Returns the nodes that it covers: this, and any fused with it."""
         require(len(node.outputs) == 1)
         if node.op_type in CONVOLUTIONS:
-            step, covered = self._convolution(node)
+            result, covered = self._convolution(node)
         else:
-            step, covered = _READERS[node.op_type](self, node), [node]
-        self.maps[covered[-1].outputs[0]] = step
+            result, covered = _READERS[node.op_type](self, node), [node]
+        self.maps[covered[-1].outputs[0]] = result
         return covered
 
-    def _map(self, node: ir.Node, slot: int = 0) -> Step:
+    def _map(self, node: ir.Node, slot: int = 0) -> Map:
         value = operand(node, slot)
         if value is None or value not in self.maps:
             raise Unmatched
@@ -74,7 +65,7 @@ class Layers:
             raise Unmatched
         return array
 
-    def _convolution(self, node: ir.Node) -> tuple[Step, list[ir.Node]]:
+    def _convolution(self, node: ir.Node) -> tuple[Map, list[ir.Node]]:
         source, weight = self._map(node), self._array(node, 1, np.float32)
         require(weight.ndim == 4 and weight.size)
         is_transposed = node.op_type == "ConvTranspose"
@@ -90,15 +81,13 @@ class Layers:
             weights = (weight * after.scale).astype(np.float32).reshape(-1, inputs, outputs)
             bias = (bias * after.scale + after.shift).astype(np.float32)
         require(np.isfinite(weights).all() and np.isfinite(bias).all())
-        floor, follower = -np.inf, only_reader(covered[-1])
+        floor, follower = maps.NO_FLOOR, only_reader(covered[-1])
         if follower is not None and follower.op_type == "Relu":
             floor, covered = 0.0, [*covered, follower]
 
         if is_transposed:
-            return steps.upsampling(source, window.size, weights, bias, floor), covered
-        if source in self._concatenated:
-            return steps.convolution_by_parts(source, window, weights, bias, floor), covered
-        return steps.convolution(source, window, weights, bias, floor), covered
+            return maps.upsampled(source, window.size, weights, bias, floor), covered
+        return maps.convolved(source, window, weights, bias, floor), covered
 
     def _scalings_after(self, node: ir.Node, channels: int) -> tuple[list[ir.Node], Affine]:
         """A node with the BatchNorm and the like that follow it, and what those come to."""
@@ -136,46 +125,43 @@ class Layers:
         require(all(array.shape == (channels,) for array in arrays))
         return Affine.of_batch_norm(node, arrays)
 
-    def _arithmetic(self, node: ir.Node) -> Step:
+    def _arithmetic(self, node: ir.Node) -> Map:
         slots = [slot for slot, value in enumerate(node.inputs) if value in self.maps]
         sources = [self._map(node, slot) for slot in slots]
         channels = max(source.channels for source in sources)
         if len(sources) == 1:
             scale, shift = self._affine(node, node.inputs[slots[0]], channels)
-            return steps.cellwise(sources, channels, lambda x: x * scale + shift)
+            return cellwise("Add", [cellwise("Mul", sources, scale)], shift)
         require(node.op_type in _ARITHMETIC and len(node.inputs) == 2)
         require(all(source.channels in (1, channels) for source in sources))
-        return steps.cellwise(sources, channels, _ARITHMETIC[node.op_type])
+        return cellwise(node.op_type, sources)
 
-    def _activation(self, node: ir.Node) -> Step:
+    def _activation(self, node: ir.Node) -> Map:
         source, attributes = self._map(node), _attributes(node, alpha=None, beta=None)
         given = {name: value for name, value in attributes.items() if value is not None}
-        function = functools.partial(_ACTIVATIONS[node.op_type], **given)
-        return steps.cellwise([source], source.channels, function)
+        return cellwise(node.op_type, [source], **given)
 
-    def _clip(self, node: ir.Node) -> Step:
+    def _clip(self, node: ir.Node) -> Map:
         source = self._map(node)
         low, high = self._array(node, 1, np.float32, -np.inf), self._array(node, 2, "f4", np.inf)
         require(low.shape == high.shape == ())
-        return steps.cellwise([source], source.channels, lambda x: np.clip(x, low, high))
+        return cellwise("Clip", [source], low, high)
 
-    def _concat(self, node: ir.Node) -> Step:
+    def _concat(self, node: ir.Node) -> Map:
         require(_attributes(node, axis=None)["axis"] in (1, -3))
         sources = [self._map(node, slot) for slot in range(len(node.inputs))]
-        channels = sum(source.channels for source in sources)
-        step = steps.cellwise(sources, channels, lambda *parts: np.concatenate(parts, axis=1))
-        self._concatenated.add(step)
-        return step
+        return cellwise("Concat", sources, axis=1)
 
-    def _pad(self, node: ir.Node) -> Step:
+    def _pad(self, node: ir.Node) -> Map:
         source, pads = self._map(node), self._array(node, 1, np.int64)
         require(_attributes(node, mode="constant")["mode"] == "constant")
         require(pads.shape == (8,) and not pads[[0, 1, 4, 5]].any())
         require(not self._array(node, 2, np.float32, 0).any())
         require(self._array(node, 3, np.int64, range(4)).tolist() == [0, 1, 2, 3])
-        return steps.moved(source, layouts.Border(_sizes(pads[[2, 3, 6, 7]].tolist(), 4, least=0)))
+        border = layouts.Border(_sizes(pads[[2, 3, 6, 7]].tolist(), 4, least=0))
+        return Map((source,), source.channels, border)
 
-    def _resize(self, node: ir.Node) -> Step:
+    def _resize(self, node: ir.Node) -> Map:
         attributes = _attributes(
             node,
             mode="nearest",
@@ -194,10 +180,11 @@ class Layers:
         scales = self._array(node, 2, np.float32)
         require(scales.shape == (4,) and scales[0] == scales[1] == 1 and not (scales % 1).any())
         block = _sizes([int(scale) for scale in scales[2:]], 2)
-        return steps.moved(self._map(node), layouts.Repeat(block))
+        source = self._map(node)
+        return Map((source,), source.channels, layouts.Repeat(block))
 
 
-_READERS: dict[str, Callable[[Layers, ir.Node], Step]] = {
+_READERS: dict[str, Callable[[Layers, ir.Node], Map]] = {
     **dict.fromkeys(_ACTIVATIONS, Layers._activation),
     **dict.fromkeys([*_ARITHMETIC, "BatchNormalization"], Layers._arithmetic),
     "Clip": Layers._clip,
@@ -238,3 +225,14 @@ def _window(node: ir.Node, size: layouts.Pair) -> layouts.Window:
     require(_sizes(attributes["output_padding"], 2, least=0) == (0, 0))
     strides, dilations = _sizes(attributes["strides"], 2), _sizes(attributes["dilations"], 2)
     return layouts.Window(size, strides, dilations, _sizes(attributes["pads"], 4, least=0))
+
+
+def is_plain_3x3(node: ir.Node) -> bool:
+    """Whether a node is a Conv that Winograd's method can compute."""
+    weight = operand(node, 1)
+    if node.op_type != "Conv" or weight is None or (shape_of(weight) or ())[2:] != (3, 3):
+        return False
+    try:
+        return _window(node, (3, 3)).is_plain_3x3
+    except Unmatched:
+        return False
