@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-slow test-upstream lint docs bench
+.PHONY: demo test test-slow test-upstream lint survey docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/onnx-bev demo
@@ -23,10 +23,13 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+survey: $(VENV)/.dev
+	$(BIN)/python -m tests.upstream.survey $(CHECKOUT)
+
 docs: $(VENV)/.dev
 	$(BIN)/python -m docs.build
 	$(BIN)/python -m tests.released.surface
-	$(BIN)/python models/build_demo_models.py
+	$(BIN)/python -m models.small_models
 	$(BIN)/onnx-bev demo -o docs/demo.png
 
 bench: $(VENV)/.dev $(VENV)/.bench

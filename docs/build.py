@@ -78,7 +78,7 @@ def pages() -> dict[Path, str]:
     return {
         _DOCS / "api.md": build_api.page(),
         _DOCS / "operators.md": _operator_page(),
-        _DOCS / "importing.md": _with_table("importing.md", _foreign_table),
+        _DOCS / "upstream.md": _with_table("upstream.md", _foreign_table),
         _DOCS / "exporting.md": _with_table("exporting.md", _function_table),
     }
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from onnx_bev._runtime.session import InferenceSession
     from onnx_bev.frames import Detector, read_frames
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 OPSET = _newest_opset()
 

@@ -1,4 +1,4 @@
-"""From camera calibration and a grid to the index arrays of BEV pooling; see docs/geometry.md."""
+"""From camera calibration and a grid to the index arrays of BEV pooling; see docs/exporting.md."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How Ascend's host code splits each operator's work over an NPU's cores; see docs/ascend.md.
+"""How Ascend's host code splits each operator's work over an NPU's cores; see docs/deploying.md.
 
 This is integer arithmetic alone, and was not run on an NPU.
 """

@@ -58,11 +58,11 @@ def export(
     split: Path | None,
     **arguments: Any,
 ) -> None:
-    """Turn a lidar detector of OpenPCDet or MMDetection3D into a file from points to boxes."""
+    """Turn a detector's config and checkpoint into one file, from sensor data to boxes."""
     if importlib.util.find_spec("torch") is None:
         raise Error(
             'exporting needs PyTorch: run pip install ".[openpcdet]" or ".[mmdet3d]" in '
-            "onnx_bev's folder, as docs/detectors.md says"
+            "onnx_bev's folder"
         )
     from onnx_bev._cli import exporting
     from onnx_bev.frames._examples import examples_in
@@ -101,7 +101,9 @@ def convert(model: Path, out: Path, plugin: Sequence[Path], fix: Sequence[str]) 
     say("\n".join([*changes, save(loaded, out)]))
 
 
-def lower(model: Path, out: Path, plugin: Sequence[Path], keep_nodes: bool) -> None:
+def lower(
+    model: Path, out: Path, plugin: Sequence[Path], keep_nodes: bool, skip_empty_road: bool
+) -> None:
     """Rewrite a model in standard ONNX operators."""
     from onnx_bev._model_files.saving import model_files, save
     from onnx_bev._passes.files.loading import load
@@ -109,7 +111,7 @@ def lower(model: Path, out: Path, plugin: Sequence[Path], keep_nodes: bool) -> N
 
     refuse_replacing([out], chain(plugin, model_files(model)))
     loaded = load(model)
-    changes = lower_in_place(loaded, keep_nodes)
+    changes = lower_in_place(loaded, keep_nodes, skip_empty_road)
     say("\n".join([*changes, save(loaded, out)]))
 
 
@@ -128,13 +130,17 @@ def ops(name: str | None) -> None:
 
 
 def demo(scene: Path | None, output: Path) -> None:
-    """Check and run a trained detector and three small models, and draw their results."""
+    """Run a small trained detector on a generated street, and draw its boxes."""
     from onnx_bev import streets
-    from onnx_bev._demo import picture, pipeline, scenes
+    from onnx_bev._demo import detector, scenes
+    from onnx_bev.frames import draw
 
     file_suffix("-o", output, [".png"])
     refuse_replacing([output], scenes.files(scene) if scene else [])
-    frame = scenes.read(scene) if scene else streets.generate(_DEMO_STREET)
+    street = scenes.read(scene) if scene else streets.generate(_DEMO_STREET)
+    frame = detector.network_frame(street)
+    found = detector.detector_for(frame)(frame)
+    say(detector.verdict(street, found))
     with staged(output) as path:
-        picture.draw(frame, pipeline.run(frame, say)).save(path, "PNG", optimize=True)
+        draw(street, found).save(path, "PNG", optimize=True)
     say(f"wrote {output}")

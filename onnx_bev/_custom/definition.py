@@ -105,7 +105,7 @@ def _free_name(name: str) -> tuple[str, str]:
     if _RESERVED_DOMAIN.fullmatch(domain):
         raise InputError(f"the domain {domain!r} is reserved; choose one of your own")
     if (domain, op_type) in CONVERTERS:
-        raise InputError("onnx_bev converts that node already; see docs/importing.md")
+        raise InputError("onnx_bev converts that node already, so it needs no operator of yours")
     if custom_operator(domain, op_type) is None and onnx.defs.has(op_type, domain):
         raise InputError("other code has given onnx a schema of that name")
     return domain, op_type

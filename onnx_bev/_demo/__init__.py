@@ -1,1 +1,1 @@
-"""`onnx-bev demo`: a scene, three models and a picture of their results."""
+"""`onnx-bev demo`: the packaged detector on one frame, and a picture of its boxes."""

@@ -9,9 +9,7 @@ import numpy as np
 from PIL import Image
 
 from onnx_bev._errors import InputError
-from onnx_bev._opdef import Array
 from onnx_bev.frames._readers.frame_json import named_files, read_frame_json, read_labelled_boxes
-from onnx_bev.geometry import Grid, Ranks, camera_ranks
 from onnx_bev.streets import CLASSES, Scene
 
 
@@ -34,28 +32,6 @@ def network_images(
         scales.append(scale)
         tops.append(top)
     return images, scales, tops
-
-
-def network_cameras(
-    scene: Scene, size: tuple[int, int], feature_size: tuple[int, int], depths: Array, grid: Grid
-) -> tuple[list[Image.Image], Array, Ranks]:
-    """The images at a network's input size, their intrinsics at that size, and their ranks."""
-    images, scales, tops = network_images(scene, *size)
-    resizings = [
-        [[scale, 0, 0], [0, scale, -top], [0, 0, 1]]
-        for scale, top in zip(scales, tops, strict=True)
-    ]
-    intrinsics = np.array(resizings) @ scene.cam2img
-    ranks = camera_ranks(
-        intrinsics,
-        scene.cam2lidar,
-        input_size=size,
-        feature_size=feature_size,
-        depths=depths,
-        grid=grid,
-        edge="floor",  # as the demo's detector was trained
-    )
-    return images, intrinsics, ranks
 
 
 def _json_file(path: Path) -> Path:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import Image
 
 from onnx_bev._opdef import Array
-from onnx_bev.frames import Camera, Frame
+from onnx_bev.frames import Camera, Detections, Frame
 
 CLASSES = (
     "car",
@@ -50,3 +51,9 @@ class Scene(Frame):
     def cameras(self) -> list[Camera]:  # type: ignore[override]
         parts = zip(self.images, self.cam2img, self.cam2lidar, strict=True)
         return [Camera(f"camera{number}", *part) for number, part in enumerate(parts)]
+
+    @property
+    def labelled(self) -> Detections:
+        labels = self.labels[self.labels >= 0]
+        names = [CLASSES[label] for label in labels]
+        return Detections(self.boxes[self.labels >= 0], np.ones(len(labels)), labels, names)

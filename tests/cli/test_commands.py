@@ -1,6 +1,7 @@
 """The `onnx-bev` command."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 import onnx_bev
 from onnx_bev import streets
 from onnx_bev._cli.main import main
-from onnx_bev._demo import models, pipeline, scenes
+from onnx_bev._demo import scenes
 from tests.passes import test_fixing
 from tests.support import (
     OPS,
@@ -208,28 +209,10 @@ def test_damaged_models_end_in_no_traceback():
     """)
 
 
-def cell_of(box):
-    x, y = ((box[:2] + models.REACH) / models.CELL).astype(int)
-    return y, x
-
-
-@pytest.mark.slow
-def test_the_demos_results_line_up():
-    scene = streets.generate(1)
-    results = pipeline.run(scene, print)
-    for box, label, ball in zip(scene.boxes, scene.labels, results["neighbours"], strict=True):
-        assert label < 0 or results["heatmap"][label][cell_of(box)] == 1
-        assert (
-            ball[0] == -1
-            or np.linalg.norm(scene.points[ball] - box[:3], axis=1).max() < models.RADIUS
-        )
-    assert (results["neighbours"][:, 0] >= 0).sum() >= 10
-    cones = scene.boxes[scene.labels == streets.CLASSES.index("traffic cone")]
-    y, x = cell_of(min(cones, key=lambda box: np.hypot(*box[:2])))
-    red, _, blue = results["mean_colour"][0, 0, y - 1 : y + 2, x - 1 : x + 2].mean(axis=(0, 1))
-    assert red > 1.5 * blue > 0
-    distances = np.linalg.norm(scene.boxes[:, None, :2] - results["boxes"][:, :2], axis=2)
-    assert (distances.min(axis=1) < 1).mean() > 0.8
+def test_the_demo_finds_most_objects(capsys):
+    succeeds("demo")
+    right, visible = re.search(r"match (\d+) of the (\d+)", capsys.readouterr().out).groups()
+    assert int(right) > 0.8 * int(visible) > 8
 
 
 def test_demo_from_a_scene_file(capsys):
@@ -246,7 +229,7 @@ def test_demo_from_a_scene_file(capsys):
     Path("scene.json").write_text(json.dumps(scene, indent=1), "utf-8-sig", newline="\r\n")
     np.testing.assert_allclose(scenes.read(Path()).cam2lidar, generated.cam2lidar[:1], atol=1e-9)
     succeeds("demo", "--scene", "scene.json")
-    assert Image.open("demo.png").size == (1048, 1162)
+    assert Image.open("demo.png").width == 1024
     Path("scene.json").write_text(json.dumps({**scene, "boxes": [{"label": 0, "box": [1, 2]}]}))
     assert main(["demo", "--scene", "scene.json"]) == 1
     assert "'box' is [1, 2], expected 7" in capsys.readouterr().err
@@ -255,4 +238,4 @@ def test_demo_from_a_scene_file(capsys):
 @needs_shared
 def test_demo_on_the_recorded_frame(capsys):
     succeeds("demo", "--scene", str(SHARED / "data/nuscenes/scene.json"), "-o", "real.png")
-    assert "69 centres in 34,688 points" in capsys.readouterr().out
+    assert "2 of the 44 labelled objects" in capsys.readouterr().out

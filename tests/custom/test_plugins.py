@@ -35,7 +35,7 @@ def test_only_the_flag_loads_it(tmp_path, capsys):
     (tmp_path / "plugged.py").write_text(PLUGIN)
     (tmp_path / "beside_the_plugin.py").write_text("FACTOR = 3")
     assert main(["check", "m.onnx"]) == 1
-    assert "docs/custom-operators.md" in capsys.readouterr().err
+    assert "in a --plugin file" in capsys.readouterr().err
     for command in (
         "check m.onnx",
         "check m.onnx --ascend --cores 8 --ub-bytes 4096",

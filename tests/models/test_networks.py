@@ -5,9 +5,10 @@ import onnx
 import pytest
 
 import onnx_bev
+from models import small_models
 from onnx_bev import streets
 from onnx_bev._cli.main import main
-from onnx_bev._demo import models, scenes
+from onnx_bev._demo import scenes
 from onnx_bev.frames._readers.bins import read_bin
 from tests.support import ROOT, SHARED, assert_same, needs_shared, stock
 
@@ -90,6 +91,6 @@ def test_voxel_centerpoint(tmp_path):
         assert_same(by_position(session.run(None, {"points": cloud})), expected)
 
 
-def test_committed_demo_models_are_current():
-    for name, model in models.build().items():
+def test_committed_small_models_are_current():
+    for name, model in small_models.build().items():
         assert onnx.load(ROOT / f"models/{name}.onnx") == model, "run `make docs`"

@@ -33,8 +33,10 @@ def test_the_packaged_file_detects_and_needs_its_cameras(capsys):
 def test_the_demo_feeds_it_as_training_did_and_it_lowers():
     scene = streets.generate(3)
     feed = detector.sensor_inputs(scene) | detector.ranks_for(scene)
-    np.testing.assert_equal(in_the_demo.feed(scene), feed)
     session = onnx_bev.InferenceSession(detector.TRAINED)
+    frame = in_the_demo.network_frame(scene)
+    found = in_the_demo.detector_for(frame)(frame)
+    assert_same([found.boxes, found.scores, found.labels], session.run(None, feed))
     assert_same(stock(onnx_bev.lower(detector.TRAINED)).run(None, feed), session.run(None, feed))
     nothing = {name: value[:0] for name, value in feed.items()} | {"images": feed["images"]}
     assert session.run(None, nothing)[0].shape == (0, 7)

@@ -1,4 +1,4 @@
-"""A frame as a JSON file that names its sweep and its images. docs/cli.md describes the format."""
+"""A frame as a JSON file that names its sweep and its images; see docs/recordings.md."""
 
 from __future__ import annotations
 

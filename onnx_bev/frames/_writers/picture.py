@@ -37,7 +37,7 @@ _AXES = "with x to the right and y up"
 def draw(
     frame: Frame, found: Detections | Occupancy, points: ArrayLike | None = None
 ) -> Image.Image:
-    """Draw a frame's results, as `onnx-bev run --picture` does; see docs/pictures.md.
+    """Draw a frame's results, as `onnx-bev run --picture` does; see docs/results.md.
 
     Args:
         frame: Its cameras and its labelled boxes are drawn too.

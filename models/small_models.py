@@ -1,6 +1,8 @@
-"""The demo's untrained models, in ONNX's text syntax. They share a grid, so their views line up."""
+"""Three small models without weights, in ONNX's text syntax. Running this writes their files."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import onnx
 
@@ -64,3 +66,8 @@ def build() -> dict[str, onnx.ModelProto]:
     return {
         name: onnx.parser.parse_model(f"{header} {name} {graph}") for name, graph in _GRAPHS.items()
     }
+
+
+if __name__ == "__main__":
+    for name, model in build().items():
+        onnx.save(model, Path(__file__).with_name(f"{name}.onnx"))
