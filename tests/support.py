@@ -179,7 +179,7 @@ def python(code, *args, env=None, cwd=ROOT, with_torch=False):
     With `env` the child is a new Python. Otherwise it is forked, with onnx already imported.
     """
     code, args = f"{NO_USAGE_REPORTS}\n{textwrap.dedent(code)}", list(map(str, args))
-    if not with_torch:  # onnxruntime-extensions would spend seconds importing it
+    if not with_torch:  # which shows that the code needs none
         code = f'import sys; sys.modules["torch"] = None\n{code}'
     if env is None and sys.platform == "linux":
         child = _forked(code, args, cwd, with_torch and bool(importlib.util.find_spec("torch")))

@@ -18,8 +18,7 @@ def test_each_recording_is_counted_and_a_bad_one_is_reported(tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/recordings.md").read_text("utf-8")
     (program,) = re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)
-    # onnxruntime-extensions would spend seconds importing PyTorch, in each process.
-    (tmp_path / "fleet.py").write_text(f'import sys; sys.modules["torch"] = None\n{program}')
+    (tmp_path / "fleet.py").write_text(program)
     echo_detector("m.onnx", sweeps=2)
     Bag("bag").drive(2).write("a")
     Bag("mcap").drive(3).write("b")

@@ -169,6 +169,7 @@ def test_signals_at_any_moment(name):
 def test_ctrl_c_ends_an_endless_loop():
     child("""
         from tests.runtime.test_session import NESTED
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         feed = {"x": np.zeros((2, 2), "f4"), "steps": np.array(2**60), "flag": np.array(True)}
         parallel = options(2)
         parallel.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL

@@ -136,10 +136,11 @@ def assert_refused_by_name(refused, tmp_path):
     for number, (stock, changes) in enumerate(refused.values()):
         (tmp_path / str(number)).mkdir()
         configs.append(mm_config(tmp_path / str(number), stock, changes))
+    (tmp_path / "empty.bin").touch()
     code = """
 sys.stderr = sys.stdout
 for config in sys.argv[1:]:
-    assert _main(["export", config, "absent.pth", "out.onnx", "absent.bin"]) == 1"""
+    assert _main(["export", config, "absent.pth", "out.onnx", "empty.bin"]) == 1"""
     printed = python(PRELUDE + code, *configs, cwd=tmp_path, with_torch=True)
     errors = [line for line in printed.splitlines() if line.startswith("error: ")]
     assert [name in line for name, line in zip(refused, errors, strict=True)] == [True] * len(
@@ -178,6 +179,7 @@ assert _main("export config.py weights.pth out.onnx empty.bin".split()) == 1"""
 
 
 def test_a_missing_package_gets_the_command(tmp_path):
+    (tmp_path / "sweep.bin").touch()
     code = """
 sys.modules["mmdet"], sys.stderr = None, sys.stdout
 assert _main("export config.py weights.pth out.onnx sweep.bin".split()) == 1"""

@@ -66,6 +66,7 @@ model = dict(
     bbox_head=dict(anchor_generator=dict(ranges=[[0, -10.24, -1, 20.48, 10.24, -1]])),
 )"""
 ONE_TASK = """
+class_names = ["car"]
 model["pts_backbone"] = dict(layer_nums=[0, 0, 0])
 model["pts_bbox_head"]["tasks"] = [dict(num_class=1, class_names=["car"])]"""
 

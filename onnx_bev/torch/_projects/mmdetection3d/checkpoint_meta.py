@@ -81,9 +81,11 @@ def class_names(
     if len(fitting) == 1:
         return fitting.pop()
 
-    listed = "; ".join(f"{place} has {list(names)}" for place, names in named.items())
+    first_places = {names: place for place, names in reversed(named.items())}
+    listed = "; ".join(f"{place} has {list(names)}" for names, place in first_places.items())
     if not fitting:
-        raise InputError(f"the network's head has {count} classes, but {listed}")
+        remedy = "Use the config that it was trained with" if trained else "Set class_names to fit"
+        raise InputError(f"the network's head has {count} classes, but {listed}. {remedy}")
     raise InputError(
         f"{path} does not name its classes, and the config disagrees with itself: {listed}. "
         "Give them all the order that the network was trained with"
