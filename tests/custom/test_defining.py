@@ -215,9 +215,7 @@ def test_in_a_subgraph_a_function_and_with_constants():
 def test_an_unknown_node_says_how_to_define_it():
     model = model_of("acme::Halve", {"x": X})
     for tool in (onnx_bev.check_model, onnx_bev.InferenceSession, onnx_bev.lower):
-        with pytest.raises(
-            onnx_bev.ModelError, match=r"did you mean 'Halves'.*onnx_bev\.operator"
-        ):
+        with pytest.raises(onnx_bev.ModelError, match=r"did you mean 'Halves'.*onnx_bev\.operator"):
             tool(model)
 
 

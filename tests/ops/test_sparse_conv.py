@@ -1,6 +1,11 @@
-from hypothesis import given
+from unittest import mock
+
+import numpy as np
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from onnx_bev import functional
+from onnx_bev._compute import nonzeros
 from tests.ops.support import (
     TorchCall,
     agree,
@@ -10,6 +15,8 @@ from tests.ops.support import (
     seeded,
     torch,
 )
+
+wide = st.sampled_from([64, 128, 192])
 
 
 @seeded
@@ -22,6 +29,31 @@ def test_sparse_conv(rng, sites, inputs, outputs, with_bias):
         "weight": rng.standard_normal((outputs, 1, taps, inputs), "f4"),
     }
     agree("SparseConv", arrays | ({"bias": rng.random(outputs, "f4")} if with_bias else {}), {})
+
+
+@settings(seeded, max_examples=20)
+@given(generators, st.sampled_from([0, 1, 900]), wide, wide, st.sampled_from([0, 0.05, 0.5]))
+def test_skipping_zeros_changes_no_bit(rng, sites, inputs, outputs, share):
+    features = rng.standard_normal((20, inputs), "f4") * (rng.random((20, inputs)) < share)
+    features[rng.integers(20), rng.integers(inputs)] = rng.choice([1, np.nan])
+    arrays = {
+        "features": features,
+        "neighbors": rng.integers(-9, 20, (sites, 3), "i4").clip(-1),
+        "weight": rng.standard_normal((outputs, 1, 3, inputs), "f4"),
+        "bias": rng.random(outputs, "f4"),
+    }
+    agree("SparseConv", arrays, {})
+    assert nonzeros.masks_if_sparse(features) is not None
+    skipping = functional.sparse_conv(*arrays.values())
+    with mock.patch.object(nonzeros, "_HIGHEST_SHARE", 0):
+        np.testing.assert_array_equal(skipping, functional.sparse_conv(*arrays.values()))
+
+
+def test_zero_times_an_infinite_weight_is_nan():
+    weight = np.ones((64, 1, 1, 64), "f4")
+    weight[5, 0, 0, 9] = np.inf
+    y = functional.sparse_conv(np.zeros((1, 64), "f4"), np.zeros((1, 1), "i4"), weight)
+    assert np.isnan(y[0]).nonzero()[0].tolist() == [5]
 
 
 def sparse_layer(n):

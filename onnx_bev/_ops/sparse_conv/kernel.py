@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnx_bev._compute import nonzeros
 from onnx_bev._compute.buffers import Buffer
 from onnx_bev._compute.context import Context, Prepared
 from onnx_bev._compute.jit import helper, kernel
@@ -29,8 +30,9 @@ _BLOCK = 384
 
 class _Packed(NamedTuple):
     panels: Array
-    """The weights as `[K, panels, Cin, width]`, with zeros past the last output channel."""
+    """The weights as `[panels, K * Cin, width]`, with zeros past the last output channel."""
     channels: int
+    may_skip_zeros: bool
 
 
 def _pack(weight: Array) -> _Packed:
@@ -38,11 +40,11 @@ def _pack(weight: Array) -> _Packed:
     registers = max(math.ceil(channels / LANES), 1)
     count = math.ceil(registers * LANES / _WIDEST_PANEL)
     width = math.ceil(registers / count) * LANES
-    padded = np.zeros((count * width, taps, inputs), np.float32)
-    padded[:channels] = weight.reshape(channels, taps, inputs)
-    panels = Buffer().view((taps, count, inputs, width), np.float32)  # starts at a cache line
-    panels[...] = padded.reshape(count, width, taps, inputs).transpose(2, 0, 3, 1)
-    return _Packed(panels, channels)
+    padded = np.zeros((count * width, taps * inputs), np.float32)
+    padded[:channels] = weight.reshape(channels, taps * inputs)
+    panels = Buffer().view((count, taps * inputs, width), np.float32)  # starts at a cache line
+    panels[...] = padded.reshape(count, width, taps * inputs).transpose(0, 2, 1)
+    return _Packed(panels, channels, nonzeros.suits(panels, inputs, channels))
 
 
 def prepare(
@@ -82,7 +84,7 @@ def _convolve(width: int) -> Any:
         features: Array, table: Array, panels: Array, bias: Array, y: Array, start: int, stop: int
     ) -> None:
         """Compute the rows [start, stop) of `y`. `bias` is padded like the panels."""
-        taps, panel_count, inputs, _ = panels.shape
+        taps, panel_count, inputs = table.shape[1], len(panels), features.shape[1]
         row_size, channels = len(bias), y.shape[1]
         flat_features = features.reshape(-1)
         sums = np.zeros((_BLOCK + 1) * row_size, np.float32)
@@ -132,7 +134,7 @@ def _convolve(width: int) -> Any:
             _list_pairs(table, first_row, count, all_pairs, counts)
             for tap in range(taps):
                 for panel in range(panel_count):
-                    panel_start = (tap * panel_count + panel) * inputs * width
+                    panel_start = (panel * taps + tap) * inputs * width
                     for first in range(tap * room, tap * room + counts[tap], _GROUP):
                         for later in range(first + 2 * _GROUP, first + 3 * _GROUP):
                             prefetch(flat_features, pairs[np.uint64(later), 1] * inputs)
@@ -147,13 +149,19 @@ def _convolve(width: int) -> Any:
 def run(
     ctx: Context, features: Array, neighbors: Array, weight: Array, bias: Array | None
 ) -> tuple[Array]:
-    panels, channels = ctx.prepared or _pack(weight)
-    _, panel_count, inputs, width = panels.shape
+    panels, channels, may_skip_zeros = ctx.prepared or _pack(weight)
+    panel_count, _, width = panels.shape
     padded_bias = np.zeros(panel_count * width, np.float32)
     if bias is not None:
         padded_bias[:channels] = bias
     y = ctx.buffer("y", (len(neighbors), channels))
-    nanoseconds = neighbors.size * (1 + inputs * channels / 100)
-    args = (features, neighbors, panels, padded_bias, y)
-    ctx.split(len(y), nanoseconds, _convolve(width), *args, per_thread=8)
+    nanoseconds = neighbors.size * (1 + features.shape[1] * channels / 100)
+    masks = nonzeros.masks_if_sparse(features) if may_skip_zeros else None
+    if masks is None:
+        call: tuple[Any, ...] = (_convolve(width), features, neighbors, panels, padded_bias, y)
+    else:
+        no_floor, is_wild = np.float32(-np.inf), np.zeros(1, bool)
+        layer = (neighbors, panels, padded_bias, no_floor)
+        call = (nonzeros.convolve, features, masks, *layer, y, is_wild)
+    ctx.split(len(y), nanoseconds, *call, per_thread=8)
     return (y,)

@@ -53,7 +53,7 @@ def _window_corners(indices: Array, axes: Array, steps: Array, corners: Array) -
     `axes` has a row for each of three axes: kernel size, stride, dilation, output size and padding.
     A 2-D grid has a first axis of size 1.
     """
-    on_axis = np.zeros((3, axes[:, 0].max() + 1), np.int64)
+    on_axis = np.zeros((3, max(axes[0, 0], axes[1, 0], axes[2, 0]) + 1), np.int64)
     counts = np.ones(3, np.int64)
     missing_axes = 4 - indices.shape[1]
     total = 0

@@ -13,11 +13,10 @@ import numpy as np
 
 from onnx_bev._compute.buffers import Buffer
 from onnx_bev._compute.jit import helper, kernel
+from onnx_bev._compute.nonzeros import TAME
 from onnx_bev._compute.simd import LANES, load, multiply_add, prefetch, splat, store
 from onnx_bev._opdef import Array
 
-TAME = np.float32(2.0**100)
-"""Below this size a number is far from overflow, in whatever order its sum is made."""
 GROUP = 6
 NARROW = 2 * LANES
 """A panel's width. Six rows of this many sums take 12 registers, of which AVX2 has 16."""

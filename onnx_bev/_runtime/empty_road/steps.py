@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx_bev._compute import nonzeros
 from onnx_bev._compute.context import Context
 from onnx_bev._compute.simd import LANES
 from onnx_bev._opdef import Array
@@ -65,7 +66,7 @@ class Step:
 
 def require_tame(rows: Array) -> None:
     """What layers make of NaN, infinity and overflow depends on how onnxruntime fuses them."""
-    if not max(rows.max(initial=0), -rows.min(initial=0)) < products.TAME:
+    if not max(rows.max(initial=0), -rows.min(initial=0)) < nonzeros.TAME:
         raise _wild()
 
 
@@ -140,7 +141,7 @@ def _in_cached_parts(
 
 @dataclass
 class _ByKernel:
-    """Calls a kernel of `products` or `winograd`."""
+    """Calls a kernel of `products` or `winograd`, or that of `nonzeros` in its place."""
 
     kernel: Any
     packed: Sequence[Array]
@@ -148,15 +149,21 @@ class _ByKernel:
     floor: float
     cost: float
     may_decline: bool
+    may_skip_zeros: bool
 
     def __call__(self, ctx: Context, placement: Placement, inputs: Sequence[Array]) -> Array:
         tables = [table for table in (placement.reads, placement.writes) if table is not None]
         y, is_wild = _new_rows(placement.layout.count, len(self.bias)), np.zeros(1, bool)
         nanoseconds = len(y) * self.cost / _COSTS_PER_NANOSECOND
-        args = (inputs[0], *tables, *self.packed, self.bias, np.float32(self.floor), y, is_wild)
+        layer = (*tables, *self.packed, self.bias, np.float32(self.floor))
+        masks = nonzeros.masks_if_sparse(inputs[0]) if self.may_skip_zeros else None
+        if masks is None:
+            call = (self.kernel, inputs[0], *layer, y, is_wild)
+        else:
+            call = (nonzeros.convolve, inputs[0], masks, *layer, y[1:], is_wild)
         # Each part reads all the weights, so it should have a whole block of rows to use them on.
         per_thread = min(max(len(tables[0]) // (ctx.threads * products.BLOCK * 2), 1), 4)
-        ctx.split(len(tables[0]), nanoseconds, self.kernel, *args, per_thread=per_thread)
+        ctx.split(len(tables[0]), nanoseconds, *call, per_thread=per_thread)
         if is_wild[0] and self.may_decline:
             raise _wild()
         return y
@@ -175,7 +182,7 @@ def _is_tiled(own: Convolved) -> bool:
 
 def _convolution(own: Convolved, source: Step, is_on_demand: bool) -> Step:
     geometry: Geometry = own.geometry
-    costs = costs_of(own)
+    costs, may_skip_zeros = costs_of(own), False
     if _is_narrow(own) and not is_on_demand:
         by_tap = side_by_side(own.sources[0], own.weights, np.zeros(own.channels), NO_FLOOR)
         source = _convolution(by_tap, source, is_on_demand)
@@ -184,10 +191,10 @@ def _convolution(own: Convolved, source: Step, is_on_demand: bool) -> Step:
         geometry = layouts.Tiles(own.geometry.pads)
         kernel, packed = winograd.convolve, [winograd.pack(own.weights)]
     else:
-        kernel, packed = (
-            products.convolve,
-            [products.in_panels(own.weights.reshape(-1, own.channels))],
-        )
+        panels = products.in_panels(own.weights.reshape(-1, own.channels))
+        kernel, packed = products.convolve, [panels]
+        # A step on demand reads few of its input's rows, and finding the zeros would read all.
+        may_skip_zeros = not is_on_demand and nonzeros.suits(panels, *own.weights.shape[1:])
     bias = np.array(own.bias, np.float32)
-    compute = _ByKernel(kernel, packed, bias, own.floor, costs[0], may_decline=not is_on_demand)
+    compute = _ByKernel(kernel, packed, bias, own.floor, costs[0], not is_on_demand, may_skip_zeros)
     return Step((source,), own.channels, geometry, compute, *costs, is_on_demand)

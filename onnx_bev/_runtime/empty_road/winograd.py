@@ -134,7 +134,9 @@ def convolve(
     products = np.empty((36, _PLANE, width), np.float32)
     lines = np.empty((36, max(channels, width)), np.float32)
     sums = np.empty((16, width), np.float32)
-    in_order = np.arange(BLOCK).reshape(BLOCK, 1)
+    in_order = np.empty((BLOCK, 1), np.int32)  # like other reads, so `multiply` compiles once
+    for slot in range(BLOCK):
+        in_order[slot, 0] = slot
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for slot in range(count):
@@ -148,4 +150,4 @@ def convolve(
             for cell in range(16):
                 row = writes[first + slot, cell]
                 if row:
-                    finish(sums, cell, bias, floor, y, row, is_wild)
+                    finish(sums, cell, bias, floor, y, np.int64(row), is_wild)

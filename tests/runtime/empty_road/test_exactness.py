@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import onnx_bev
 from onnx_bev._cli.main import main
-from onnx_bev._compute import context
+from onnx_bev._compute import context, nonzeros, simd
 from onnx_bev._passes.empty_road import lowering, stacks
 from onnx_bev._runtime.empty_road import program
 from tests.ops.support import WILD, seeded
@@ -258,14 +258,25 @@ def test_any_stack_with_a_wild_value(network, value):
     assert np.isfinite(value) or "infinite or NaN" in report
 
 
-@pytest.mark.parametrize("size", [(3, 3), (1, 1)])
-def test_an_overflow_that_a_relu_would_hide_is_left_to_onnxruntime(size):
-    net = Network((1, 16, 6, 6))
-    huge = net.op("Conv", net.canvas(), np.full((16, 16, *size), -1e30, "f4"))
+@pytest.mark.parametrize(("size", "channels"), [((3, 3), 16), ((1, 1), 16), ((1, 1), 64)])
+def test_an_overflow_that_a_relu_would_hide_is_left_to_onnxruntime(size, channels):
+    net = Network((1, channels, 6, 6))
+    huge = net.op("Conv", net.canvas(), np.full((channels, channels, *size), -1e30, "f4"))
     feed = net.feed(3)
-    feed["features"][:] = 1e20
+    feed["features"][:] = 1e20 * (np.arange(channels) % 2)
     with at_any_cost():
         assert "infinite or NaN" in outcome(net.model(net.op("Relu", huge)), feed)
+
+
+@pytest.mark.parametrize("count", [0, 7, 900])
+def test_wide_layers_after_a_relu_skip_its_zeros(count):
+    net = Network((1, 8, 40, 44))
+    fine = net.op("Relu", net.conv(net.canvas(), 8, 128, (1, 1), bias=False))
+    coarse = net.op("Relu", net.conv(fine, 128, 64, pads=[1] * 4, strides=[2, 2]))
+    model = net.model(net.conv(coarse, 64, 64, (2, 2), op_type="ConvTranspose", strides=[2, 2]))
+    with at_any_cost(), mock.patch.object(nonzeros, "convolve", wraps=nonzeros.convolve) as kernel:
+        assert SKIPPED in outcome(model, net.feed(count))
+    assert kernel.call_count == (2 if simd.LANES == 8 else 0)
 
 
 def test_threads_change_no_bit():
