@@ -158,7 +158,7 @@ class _ByKernel:
         layer = (*tables, *self.packed, self.bias, np.float32(self.floor))
         masks = nonzeros.masks_if_sparse(inputs[0]) if self.may_skip_zeros else None
         if masks is None:
-            call = (self.kernel, inputs[0], *layer, y, is_wild)
+            call: tuple[Any, ...] = (self.kernel, inputs[0], *layer, y, is_wild)
         else:
             call = (nonzeros.convolve, inputs[0], masks, *layer, y[1:], is_wild)
         # Each part reads all the weights, so it should have a whole block of rows to use them on.
