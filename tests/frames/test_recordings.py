@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import struct
 import sys
 import threading
 import tracemalloc
@@ -163,6 +164,34 @@ def test_a_recording_cut_short_gives_its_frames_and_says_so(kind, compression, k
     for number, frame in enumerate(frames):
         np.testing.assert_allclose(frame.points["x"][-12:], posts_at(number / 10)[:, 0], atol=1e-5)
     np.testing.assert_allclose(frames[1].pose, lidar_at(0.1), atol=1e-5)
+
+
+def ros1_mcap(bag):
+    """The bag's messages as the records of mcap.dev/spec, without chunks or an index."""
+
+    def text(value):
+        return struct.pack("<I", len(value)) + value.encode()
+
+    records = [(1, text("ros1") + text(""))]
+    for number, (_, topic, kind, data) in enumerate(bag.messages, 1):
+        records += [
+            (3, struct.pack("<H", number) + text(kind) + text("ros1msg") + text("")),
+            (4, struct.pack("<HH", number, number) + text(topic) + text("ros1") + text("")),
+            (5, struct.pack("<HIQQ", number, 0, number, number) + data),
+        ]
+    records.append((2, bytes(20)))
+    body = b"".join(struct.pack("<BQ", code, len(data)) + data for code, data in records)
+    return b"\x89MCAP0\r\n" + body + b"\x89MCAP0\r\n"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_ros1_bag_converted_to_mcap_warns_only_if_it_is_cut_short(tmp_path):
+    path = tmp_path / "drive.mcap"
+    path.write_bytes(ros1_mcap(Bag("bag").drive(3)))
+    assert [len(frame.points) for frame in read_frames(path)] == [12] * 3
+    os.truncate(path, path.stat().st_size - 1)
+    with pytest.warns(UserWarning, match="cut short"):
+        assert len(list(read_frames(path))) == 3
 
 
 def test_the_frames_after_a_damaged_chunk_are_read():

@@ -49,7 +49,8 @@ def export_one(config):
         del detector
         report = onnx_bev.torch.export_detector(config, checkpoint, Path(folder, "out.onnx"), frame)
     guards = f", {len(report.guarded)} guarded lines" * bool(report.guarded)
-    return f"Exports: {report.matched} {report.noun} within {report.largest_error:.0e}{guards}"
+    result = f"Exports: {report.matched} {report.noun} within {report.largest_error:.0e}{guards}"
+    return "; ".join([result, *(text[:200] for text in report.warnings)])
 
 
 def _in_a_child(config):

@@ -61,6 +61,16 @@ def scan(path: Path) -> Iterator[Message]:
             raise ValueError("it does not start as a ROS 1 bag, an MCAP file or a ROS 2 database")
 
 
+def is_whole_ros1_mcap(path: Path) -> bool:
+    """As `mcap convert` makes of a ROS 1 bag. `rosbags` refuses it, though nothing is wrong."""
+    with contextlib.suppress(*_DAMAGE), path.open("rb") as stream:
+        magic, _, _ = _unpack(stream, f"<{len(MCAP_MAGIC)}sBQ")  # and the header's opcode and size
+        is_for_ros1 = magic == MCAP_MAGIC and _sized(stream) == b"ros1"
+        stream.seek(-len(MCAP_MAGIC), io.SEEK_END)
+        return is_for_ros1 and stream.read() == MCAP_MAGIC
+    return False
+
+
 def _until_damage(messages: Iterator[Message]) -> Iterator[Message]:
     with contextlib.suppress(*_DAMAGE):
         yield from messages

@@ -13,7 +13,7 @@ from rosbags import rosbag1, rosbag2
 
 from onnx_bev._array_files import reading
 from onnx_bev._errors import InputError
-from onnx_bev.frames._readers.ros.scanning import Message, kind_of, scan
+from onnx_bev.frames._readers.ros.scanning import Message, is_whole_ros1_mcap, kind_of, scan
 
 _Counts = Counter[tuple[str, str]]
 """The number of messages, by topic and kind."""
@@ -70,7 +70,8 @@ class _Part:
             self.counts.update((message.topic, message.kind) for message in self._scan())
             if not self.counts:
                 raise InputError(f"cannot read {path}, nor any message in it: {error}") from None
-            self._warn_of("may be cut short, so it was read as far as it goes", error)
+            if not is_whole_ros1_mcap(path):
+                self._warn_of("may be cut short, so it was read as far as it goes", error)
             return
         weakref.finalize(self, reader.close)
         self._reader = reader
