@@ -59,6 +59,9 @@ def export(
     **arguments: Any,
 ) -> None:
     """Turn a detector's config and checkpoint into one file, from sensor data to boxes."""
+    config_is_weights = arguments["config"].suffix in (".pth", ".pt", ".ckpt", ".safetensors")
+    if config_is_weights or any(text.endswith(".onnx") for text in inputs):
+        raise Error("the order is: onnx-bev export CONFIG CHECKPOINT OUT.onnx SWEEP...")
     if importlib.util.find_spec("torch") is None:
         raise Error(
             'exporting needs PyTorch: run pip install ".[openpcdet]" or ".[mmdet3d]" in '
@@ -97,7 +100,7 @@ def convert(model: Path, out: Path, plugin: Sequence[Path], fix: Sequence[str]) 
     items = [Item.parse(text) for text in fix]
     refuse_replacing([out], chain(plugin, model_files(model), *(item.files() for item in items)))
     loaded = load(model)
-    changes = fix_from_files(loaded, items) + (convert_in_place(loaded) or ["nothing to convert"])
+    changes = fix_from_files(loaded, items) + convert_in_place(loaded) or ["nothing to convert"]
     say("\n".join([*changes, save(loaded, out)]))
 
 

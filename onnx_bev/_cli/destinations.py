@@ -54,6 +54,8 @@ class Destination(NamedTuple):
         return list(dict.fromkeys(map(self.file_for, names)))
 
     def make_folder(self) -> None:
+        if not self.is_folder and not os.path.exists(self.path.parent):
+            raise Error(f"cannot write {self.path}: there is no folder {self.path.parent}")
         try:
             if self.is_folder:
                 self.path.mkdir(parents=True, exist_ok=True)

@@ -118,6 +118,8 @@ def run(request: Request) -> None:
 
 
 def _check_flags(request: Request, many: Sequence[Item]) -> None:
+    if request.model.suffix != ".onnx" and any(text.endswith(".onnx") for text in request.inputs):
+        raise Error("the model comes first: onnx-bev run MODEL.onnx INPUT...")
     if request.expect is None and (request.rtol, request.atol) != (None, None):
         raise Error("--rtol and --atol go with --expect")
     if request.format and request.output is None:

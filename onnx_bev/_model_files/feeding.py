@@ -25,8 +25,8 @@ from onnx_bev.frames._readers.paths import is_recorded, no_frames
 from onnx_bev.frames._sessions import DetectorModel
 
 _FORMATS = (
-    "an .npy or .npz file, a sweep such as .bin or .pcd, a frame's .json, a recording, "
-    "a folder of frames, or an ONNX test-data folder"
+    "an .npy or .npz file, a sweep such as .bin or .pcd (or .csv, for text), a frame's .json, "
+    "a recording, a folder of frames, or an ONNX test-data folder"
 )
 
 
@@ -163,6 +163,8 @@ class Feed:
         if self._detector and self._detector.info.rig and has_frames and not item.name:
             return self._input(self._detector.input_name, item)
         unfilled = self._unfilled()
+        if self._detector and not unfilled and not item.name:
+            raise InputError(f"{item.path}: to run a detector on several sweeps, give their folder")
         takes_the_last = item.path.stem not in self._inputs and len(unfilled) == 1
         return self._input(item.name or (unfilled[0] if takes_the_last else item.path.stem), item)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 
@@ -126,6 +126,8 @@ class Frame:
 def _as_array(points: ArrayLike) -> Array:
     if isinstance(points, str | os.PathLike):
         raise InputError(f"expected points, but got the path {points!r}; read it with read_frames")
+    if isinstance(points, Iterator):
+        raise InputError("expected one frame, but got an iterator; pass each frame in a loop")
     try:
         return np.asarray(points)
     except (ValueError, TypeError, RuntimeError) as error:

@@ -159,7 +159,7 @@ def test_a_point_that_is_not_finite_is_left_out_and_counted(place, value):
     points[5:8, place] = value
     found, notes, warnings = prepare(points, info)
     assert np.array_equal(found, np.delete(points, [5, 6, 7], axis=0))
-    (line,) = warnings if place == 3 else notes
+    line = (warnings if place == 3 else notes)[-1]
     assert line.startswith(f"left out 3 of {ROWS} points")
     with pytest.raises(InputError, match="all of its 3 points"):
         prepare(points[5:8], info)

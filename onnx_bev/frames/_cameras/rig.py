@@ -99,6 +99,11 @@ def camera_inputs(frame: Frame, rig: Rig) -> dict[str, Array]:
 
     Those that are fixed in the file are only checked.
     """
+    if not frame.cameras and not frame.unusable_cameras:
+        raise InputError(
+            f"{frame.path or 'the frame'} has no images, and the detector needs those of "
+            f"{', '.join(rig.cameras)}. Give a frame's .json, a recording or a data set's folder"
+        )
     images, intrinsics, poses = [], [], []
     for name in rig.cameras:
         try:

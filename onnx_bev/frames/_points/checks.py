@@ -13,7 +13,7 @@ from onnx_bev.frames._advice import NeedsArguments
 from onnx_bev.frames._points import ranges
 from onnx_bev.frames._points.formulas import ZERO, Formula, as_text
 
-_HARDLY_ANY = 0.01
+_HARDLY_ANY, _SOME = 0.01, 0.1
 
 
 def without_non_finite(
@@ -60,10 +60,36 @@ def refuse_other_units(
         remedy = "Subtract the lidar's own position, as in"
     elif all(misfit.times != misfit.over for misfit in misfits):
         remedy = "If only the units differ, pass"
+    elif any(misfit.times != misfit.over for misfit in misfits):
+        remedy = "Check the order of its columns. If that is right, scale each, starting from"
     else:
         remedy = "Scale or replace it, or take it as it is with"
     problems = dict.fromkeys(misfit.problem for misfit in misfits)
     raise NeedsArguments("; ".join(problems), remedy, {"fields": as_text(mended)})
+
+
+def unit_notes(
+    points: Array, formulas: Sequence[Formula], point_format: PointFormat, known: Sequence[Column]
+) -> list[str]:
+    """Whoever gives `fields` only to swap the axes may not have thought of the other columns."""
+    misfits = (formulas[misfit.place] for misfit in ranges.misfits(points, point_format, known))
+    return [
+        f"took {formula.field!r} as it is, though that is far from the detector's usual range"
+        for formula in misfits
+        if formula == Formula(formula.field)
+    ]
+
+
+def crop_notes(points: Array) -> list[str]:
+    """For a detector that was trained on the points in the view of KITTI's camera."""
+    # That camera sees 41 degrees to each side, and stands 0.3 m ahead of the lidar.
+    outside = np.count_nonzero(abs(points[:, 1]) > points[:, 0])
+    if outside <= _SOME * len(points):
+        return []
+    return [
+        "the detector was trained on points in the camera's view, and these are not cropped to "
+        "it. Those of a KITTI folder, such as kitti/training, are"
+    ]
 
 
 def refuse_wrong_ages(

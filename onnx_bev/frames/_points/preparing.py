@@ -17,7 +17,7 @@ from onnx_bev.frames._advice import NeedsArguments, NeedsWidth
 from onnx_bev.frames._frame import Frame
 from onnx_bev.frames._points import checks, joining, layouts, rows
 from onnx_bev.frames._points import fields as choosing
-from onnx_bev.frames._points.formulas import Formula, as_text, evaluate
+from onnx_bev.frames._points.formulas import Formula, as_text, evaluate, parse_fields
 
 _MOST_COLUMNS = 32
 _LEAST_LASERS = 16
@@ -89,7 +89,7 @@ def _with_next_refusal(
     try:
         _prepare(frame, target, first.columns, fields)
     except NeedsArguments as second:
-        problem = f"{first.problem}. Read so, {second.problem}"
+        problem = f"{first.problem}. As {first.columns} columns, {second.problem}"
         return NeedsArguments(problem, second.remedy, {**first.arguments, **second.arguments})
     except InputError:
         pass  # the user sees that one after mending the first
@@ -103,7 +103,12 @@ def _prepare(
 ) -> Prepared:
     notes: list[str] = []
     stored = _read_fields(frame, target, columns, given, notes)
-    formulas = _choose_formulas(stored, target, given)
+    try:
+        formulas = _choose_formulas(stored, target, given)
+    except NeedsArguments as error:
+        if given is None and "fields" in error.arguments:
+            _refuse_with_units(error, stored, target)
+        raise
     if stored.are_named or formulas != [Formula(name) for name in stored.fields]:
         notes.append(f"took the fields {as_text(formulas).replace(',', ', ')}")
     points = evaluate(formulas, stored.fields)
@@ -123,6 +128,8 @@ def _prepare(
         positions = [stored.fields[axis] for axis in choosing.position_names(stored.fields)]
         points = points[frame.kitti_view.sees(np.column_stack(positions))]
         notes.append("cropped it to the camera's view")
+    elif point_format.crops_to_camera and point_format.data_set == "KITTI":
+        notes += checks.crop_notes(points)
     points = joining.with_earlier_sweeps(points, frame, point_format, formulas, fields_of, notes)
 
     warnings: list[str] = []
@@ -131,6 +138,8 @@ def _prepare(
         if target.needs_tanh:
             checks.refuse_raw_intensity(points)
         checks.refuse_other_units(points, formulas, point_format, target.known_columns)
+    else:
+        notes += checks.unit_notes(points, formulas, point_format, target.known_columns)
     checks.refuse_wrong_ages(points, formulas, point_format)
     warnings += checks.grid_warnings(points, point_format)
     return Prepared(points, notes, warnings)
@@ -179,6 +188,23 @@ def _choose_formulas(
     if point_format:
         return choosing.by_name(fields, point_format)
     return choosing.by_usual_order(fields, target.width)
+
+
+def _refuse_with_units(first: NeedsArguments, stored: _Stored, target: PointInput) -> None:
+    """A caller's `fields` are not questioned. So those that we advise must have the right units."""
+    if target.point_format is None:
+        return
+    try:
+        advised = parse_fields(str(first.arguments["fields"]))
+    except InputError:  # a field's name that a formula cannot hold
+        return
+    points = evaluate(advised, stored.fields)
+    finite = points[np.isfinite(points).all(axis=1)]
+    try:
+        checks.refuse_other_units(finite, advised, target.point_format, target.known_columns)
+    except NeedsArguments as second:
+        problem = f"{first.problem}. Also, {second.problem}"
+        raise NeedsArguments(problem, first.remedy, second.arguments) from None
 
 
 def _rows(stored: Array, path: Path | None, target: PointInput, columns: int | None) -> Array:

@@ -177,7 +177,7 @@ def _position_misfits(
         return
     middle = np.median(returns, axis=0).astype(np.float64)
     radius = np.median(np.linalg.norm(returns - middle, axis=1))
-    where = ", ".join(f"{value:.0f}" for value in middle)
+    where = ", ".join(str(round(value)) for value in middle)
     problem = (
         f"its points lie within about {radius:.0f} of ({where}), but the detector takes metres "
         "from the lidar"

@@ -19,12 +19,16 @@ _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGN
 _CELL_BREAK = re.compile(r"""[\s,;"]+""")
 _UNIT = re.compile(r"[(\[].*[)\]]")
 _LEAST_COLUMNS = 3
+_LEAST_INDEXED_ROWS = 16
+"""A few points that were typed in may well lie at x = 0, 1, 2."""
 
 
 def read_csv(path: Path) -> Array:
     """A structured array if the columns have names, and else rows."""
     require("pyarrow", f"reading {path}")
     lines = [line for line in path.read_text("utf-8-sig").splitlines() if _cells(line)]
+    if len(lines) > 1 and _is_a_header_of_numbers(*lines[:2]):
+        lines.pop(0)
     header, rows = _header_and_rows(lines)
     if not header and not rows:
         raise ValueError("it has no line of three or more values")
@@ -39,7 +43,23 @@ def read_csv(path: Path) -> Array:
     for number, column in enumerate(columns, 1):
         if column.dtype == object:
             raise ValueError(f"its column {number} has no numbers; put a line of names above it")
-    return np.column_stack(columns)
+    return np.column_stack(columns[1:] if _numbers_the_rows(columns) else columns)
+
+
+def _is_a_header_of_numbers(line: str, next_line: str) -> bool:
+    """pandas calls an array's columns 0, 1, 2 and so on, and writes its values as 0.0, 1.0, 2.0."""
+    cells, values = _cells(line), _cells(next_line)
+    counts_up = len(cells) >= _LEAST_COLUMNS and cells == list(map(str, range(len(cells))))
+    return counts_up and not any(value.isdecimal() for value in values[1:])
+
+
+def _numbers_the_rows(columns: Sequence[Array]) -> bool:
+    """Whether the first column is the index that pandas writes, from 0, or R, from 1."""
+    first = columns[0]
+    has_room = len(columns) > _LEAST_COLUMNS and len(first) >= _LEAST_INDEXED_ROWS
+    return (
+        has_room and first.dtype.kind == "i" and first[0] in (0, 1) and (np.diff(first) == 1).all()
+    )
 
 
 def _cells(line: str) -> list[str]:

@@ -84,7 +84,10 @@ def paired_files(
         chosen.require_in(label_files, labels)
         return [(result_files[name], label_files[name]) for name in chosen.names]
     if unlabelled := sorted(result_files.keys() - label_files.keys()):
-        raise InputError(f"{labels} has no labels for {result_files[unlabelled[0]]}")
+        raise InputError(
+            f"{labels} has no labels for {result_files[unlabelled[0]]}. Give the results first, "
+            "and then the labels"
+        )
     if without := sorted(label_files.keys() - result_files.keys()):
         warn(
             f"{len(without)} of the {len(label_files)} labelled frames have no results and are "
@@ -96,7 +99,10 @@ def paired_files(
 def _text_files(folder: Path) -> dict[str, Path]:
     files = with_suffix(visible_files(folder), (".txt",))
     if not files:
-        raise InputError(f"{folder} holds no .txt file of KITTI's lines")
+        raise InputError(
+            f"{folder} holds no .txt file of KITTI's lines. Results come from "
+            "`run --format kitti`, and labels lie in a folder such as kitti/training/label_2"
+        )
     return {file.stem: file for file in files}
 
 

@@ -13,13 +13,18 @@ Colour = tuple[int, ...]
 
 INK = (235, 235, 235)
 _SHADE = (0, 0, 0, 170)
+_SATURATIONS = (0.62, 1.0, 0.35)
 _LINE_HEIGHT = 17
 _LONGEST_NAME = 40
 
 
 def colour(number: int) -> Colour:
-    """Bright colours, with neighbouring numbers far apart."""
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.381 % 1, 0.62, 1))
+    """Bright colours, with neighbouring numbers far apart.
+
+    Every fifth hue is alike, and every eighth, so those differ in their saturation.
+    """
+    hue, saturation = number * 0.381 % 1, _SATURATIONS[number // 4 % len(_SATURATIONS)]
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, 1))
 
 
 def drawable(name: str) -> str:

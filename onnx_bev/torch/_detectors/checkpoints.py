@@ -180,7 +180,9 @@ def load_weights(
     if inside := [repr(name) for name in left_over if name.partition(".")[0] in parts]:
         problems.append(f"the network has no place for {_some(inside)}")
     if len(missing) == len(wanted):
-        problems.append(f"its own names are like {next(iter(saved))!r}")
+        problems.append(
+            f"its own names are like {max(saved, key=lambda name: saved[name].numel())!r}"
+        )
     if problems:
         raise InputError(
             f"{path} does not fit the config's network: {'; '.join(problems)}. "

@@ -81,8 +81,8 @@ def class_names(
     if len(fitting) == 1:
         return fitting.pop()
 
-    first_places = {names: place for place, names in reversed(named.items())}
-    listed = "; ".join(f"{place} has {list(names)}" for names, place in first_places.items())
+    places = {names: place for place, names in named.items()}  # each list of names once
+    listed = "; ".join(f"{place} has {list(names)}" for names, place in places.items())
     if not fitting:
         remedy = "Use the config that it was trained with" if trained else "Set class_names to fit"
         raise InputError(f"the network's head has {count} classes, but {listed}. {remedy}")

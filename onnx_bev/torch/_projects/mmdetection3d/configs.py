@@ -130,6 +130,8 @@ def _import_modules(config: Any, path: Path) -> None:
 
 
 def _read_legacy(path: Path) -> Any:
+    if b"mmdet3d::" in path.read_bytes():  # only MMEngine knows such a base
+        generations.require_new(path)
     generations.require_old(path)
     for package in generations.OLD_PACKAGES:  # they import torchvision, and use old NumPy's names
         add_to_project("mmdet3d", package)

@@ -31,16 +31,18 @@ def is_old(package: str) -> bool | None:
 def require_old(config: Path) -> None:
     for package in OLD_PACKAGES:
         if not (found := is_old(package)):
-            state = "is not installed" if found is None else "is of a later generation"
-            raise Error(f"{config} needs MMCV 1.x and its kin, but {package} {state}. {_HOW}")
+            state = "is not installed" if found is None else "is a later release"
+            raise Error(
+                f"{config} needs MMCV 1.x and the packages for it, but {package} {state}. {_HOW}"
+            )
 
 
 def require_new(config: Path) -> None:
     for package in ("mmcv", "mmdet"):
         if is_old(package):
             raise Error(
-                f"the MMDetection3D found for {config} is 1.1 or later, but {package} is of the "
-                "generation of MMCV 1.x. For a config of 1.1 or later, take the old packages off "
+                f"the MMDetection3D found for {config} is 1.1 or later, but {package} is a "
+                "release for MMCV 1.x. For a config of 1.1 or later, take the old packages off "
                 f"PYTHONPATH. For an older one, install them all. {_HOW}"
             )
 

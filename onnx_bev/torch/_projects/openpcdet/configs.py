@@ -21,7 +21,8 @@ def _import_project(config: Path) -> Path:
     if root is None:
         raise InputError(
             f"{config} is a config of OpenPCDet, but no folder above it holds the package pcdet, "
-            "and none on PYTHONPATH does"
+            "and none on PYTHONPATH does. Keep the config in your clone of OpenPCDet, or put that "
+            "clone on PYTHONPATH"
         )
     # It asks git for its version in the current folder, and git complains if that is another.
     with mock.patch.dict(os.environ, GIT_DIR=str(root / ".git")):

@@ -53,7 +53,10 @@ def _refuse_what_we_lack(config: Any) -> None:
 
 def _notes(data: Any, loader_runs: bool) -> Iterator[str]:
     if data.get("FOV_POINTS_ONLY"):
-        yield "FOV_POINTS_ONLY needs each frame's calibration: crop to the camera's view beforehand"
+        yield (
+            "FOV_POINTS_ONLY is set, so the detector was trained on points in the camera's view. "
+            "`run` crops those of a KITTI folder to that; crop any others yourself"
+        )
     if not loader_runs:
         yield (
             f"{data.get('DATASET')} cannot read a sweep without its data set. If it changes the "
