@@ -13,18 +13,20 @@ Colour = tuple[int, ...]
 
 INK = (235, 235, 235)
 _SHADE = (0, 0, 0, 170)
-_SATURATIONS = (0.62, 1.0, 0.35)
+_FIRST_COLOURS = (
+    *((255, 97, 97), (97, 255, 141), (186, 120, 255), (255, 230, 80), (80, 230, 255)),
+    *((255, 110, 215), (180, 220, 30), (110, 150, 255), (255, 160, 40), (30, 190, 160)),
+)
+"""As many as nuScenes has classes. Each can be told from the others, and read on black."""
 _LINE_HEIGHT = 17
 _LONGEST_NAME = 40
 
 
 def colour(number: int) -> Colour:
-    """Bright colours, with neighbouring numbers far apart.
-
-    Every fifth hue is alike, and every eighth, so those differ in their saturation.
-    """
-    hue, saturation = number * 0.381 % 1, _SATURATIONS[number // 4 % len(_SATURATIONS)]
-    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, saturation, 1))
+    """Bright colours, with neighbouring numbers far apart."""
+    if 0 <= number < len(_FIRST_COLOURS):
+        return _FIRST_COLOURS[number]
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(number * 0.381 % 1, 0.35, 1))
 
 
 def drawable(name: str) -> str:
