@@ -47,8 +47,8 @@ def sweep(seed, taken):
     """A generated street, in the units of the detector that takes these points."""
     xyz, columns = streets.generate(seed).points[::4], len(taken.columns)
     others = np.random.default_rng(seed).random((len(xyz), columns - 3), "f4")
-    if taken.data_set == "nuScenes":
-        others = (others * np.float32([255, 0])).round()
+    if taken.data_set in ("nuScenes", "Lyft", "Argoverse 2"):  # an intensity to 255, and no age
+        others = (others * np.float32([255, 0])[: columns - 3]).round()
     return np.hstack([xyz, others])
 
 

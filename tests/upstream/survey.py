@@ -48,7 +48,7 @@ def export_one(config):
         torch.save({"state_dict": detector.network.state_dict()}, checkpoint)
         del detector
         report = onnx_bev.torch.export_detector(config, checkpoint, Path(folder, "out.onnx"), frame)
-    guards = f", {len(report.guarded)} guarded lines" * bool(report.guarded)
+    guards = f", guarded lines: {len(report.guarded)}" * bool(report.guarded)
     result = f"Exports: {report.matched} {report.noun} within {report.largest_error:.0e}{guards}"
     return "; ".join([result, *(text[:200] for text in report.warnings)])
 

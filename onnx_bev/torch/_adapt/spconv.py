@@ -21,7 +21,10 @@ _MODULES = {
 
 
 class _VoxelGenerator:
-    """What OpenPCDet's data processor looks for in `spconv.utils`."""
+    """spconv 1.x's class, which OpenPCDet's data processor prefers to that of spconv 2.
+
+    That one allocates every cell of the grid, which is over 12 GB for Argoverse 2.
+    """
 
     def __init__(
         self,
@@ -50,8 +53,9 @@ def replace_spconv() -> list[str]:
             "spconv",
             __version__="2.3.8",  # callers choose their code by it
             constants=_add_module("spconv.constants"),
-            utils=_add_module("spconv.utils", VoxelGenerator=_VoxelGenerator),
+            utils=_add_module("spconv.utils"),
         )
+    vars(importlib.import_module("spconv.utils")).setdefault("VoxelGenerator", _VoxelGenerator)
     # spconv 1.x had its layers at the top, as in `spconv.SubMConv3d`, and older forks ask there.
     layers = {name: getattr(ours, name) for name in ours.__all__}
     top = vars(importlib.import_module("spconv"))

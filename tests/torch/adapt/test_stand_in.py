@@ -116,6 +116,21 @@ def test_spconv_and_openpcdets_layout(tmp_path):
     )
 
 
+@pytest.mark.skipif(importlib.util.find_spec("spconv") is None, reason="needs spconv")
+@pytest.mark.slow
+def test_an_installed_spconv_gains_a_voxel_generator_without_a_dense_grid():
+    python(
+        """
+        import onnx_bev.torch
+        onnx_bev.torch.stand_in()
+        from spconv.utils import Point2VoxelCPU3d, VoxelGenerator
+        argoverse = VoxelGenerator([0.1, 0.1, 0.2], [-200, -200, -20, 200, 200, 20], 20)
+        assert argoverse.generate([[199.95, 0.05, 19.9]])[1].tolist() == [[199, 2000, 3999]]
+        """,
+        with_torch=True,
+    )
+
+
 @pytest.mark.slow
 def test_only_the_projects_see_what_is_made_up(tmp_path):
     (tmp_path / "pcdet").mkdir()
