@@ -74,7 +74,7 @@ def everywhere(path):
 
 def same_scores(mine, theirs):
     """Random weights give scores that tie, and rounding then decides a few boxes."""
-    gaps = np.abs(mine[1][:, None] - theirs[1])
+    gaps = np.abs(mine[1][:, None] - np.asarray(theirs[1]))
     assert min((gaps.min(axis) < 1e-4).mean() for axis in (0, 1)) > 0.9
 
 
