@@ -141,8 +141,10 @@ def _finish(
     onnx.save(model, path, format="protobuf")
 
 
-def _still_in(path: Path, guarded: Iterable[str]) -> list[str]:
+def _still_in(path: Path, guarded: list[str]) -> list[str]:
     """A guard on a size that the file fixes, such as an image's, has been folded away."""
+    if not guarded:
+        return []
     names = "\n".join(node.name for node in onnx.load(path).graph.node)
     return [line for line in guarded if line in names]
 
@@ -214,4 +216,4 @@ def write_proved(
             for shape in inputs.shapes.values()
         ]
         guarded = exporting.write_proved(model, proof, path, False, options, dynamic_axes, finish)
-    return _report(proof, _still_in(path, map(str, guarded)), upstream.warnings, outputs.noun)
+    return _report(proof, _still_in(path, list(map(str, guarded))), upstream.warnings, outputs.noun)
