@@ -16,7 +16,7 @@ import onnx_ir as ir
 from onnx_bev._errors import suggest
 from onnx_bev._opdef import Array
 
-_END = 2**62
+END = 2**62
 """A Slice stops at the end of its axis if it is told to go further."""
 _INTEGER_MAX_OPSET = 12
 REFUSAL = " refuses the run: "
@@ -117,7 +117,7 @@ class Term:
     def take(self, indices: Any, axis: int = 0) -> Term:
         return self.trace.Gather(self, indices, axis=axis)
 
-    def cut(self, start: Any, stop: Any = _END, axis: int = 0) -> Term:
+    def cut(self, start: Any, stop: Any = END, axis: int = 0) -> Term:
         """`[start:stop]` along one axis."""
         return self.trace.Slice(self, self.trace.vector(start), self.trace.vector(stop), [axis])
 

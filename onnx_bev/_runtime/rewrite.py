@@ -10,10 +10,9 @@ import onnx_ir as ir
 from onnx_bev._compute.context import Context
 from onnx_bev._opdef import TensorSpec
 from onnx_bev._opdef.call import BoundCall, widened
-from onnx_bev._opdef.shapes import known
 from onnx_bev._opdef.tensors import without_half
 from onnx_bev._passes.graph.editing import replace, trace_for
-from onnx_bev._passes.graph.values import dtype_of, is_used, label, shape_of
+from onnx_bev._passes.graph.values import dtype_of, fixed_shape, is_used, label, shape_of
 from onnx_bev._passes.resolving.sites import Site
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._runtime import bridge, padding
@@ -46,8 +45,8 @@ def _is_direct(model: ir.Model, spec: TensorSpec, value: ir.Value) -> bool:
     onnxruntime's reuse of buffers. Only for a graph output of fixed shape does onnxruntime check.
     """
     is_final = value.graph is model.graph and value.is_graph_output() and not value.uses()
-    shape = shape_of(value)
-    if not is_final or dtype_of(value) != spec.types.carrier or not shape or not known(*shape):
+    shape = fixed_shape(value)
+    if not is_final or dtype_of(value) != spec.types.carrier or not shape:
         return False
     return math.prod(shape) * np.dtype(spec.types.carrier).itemsize <= _LARGEST_DIRECT_BYTES
 

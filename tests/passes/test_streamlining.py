@@ -11,9 +11,9 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
 from onnx_bev._passes.files.loading import load  # noqa: E402
+from onnx_bev._passes.graph.values import fixed_shape  # noqa: E402
 from onnx_bev._passes.resolving.resolve import resolve  # noqa: E402
 from onnx_bev._passes.streamlining import streamline  # noqa: E402
-from onnx_bev._passes.streamlining.folding import fixed_shape  # noqa: E402
 from onnx_bev.torch._projects.openpcdet import operators as pcdet  # noqa: E402
 
 

@@ -17,19 +17,18 @@ import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._opdef import Array
-from onnx_bev._opdef.shapes import Shape, known
+from onnx_bev._opdef.shapes import Shape
 from onnx_bev._passes.empty_road.layouts import Declined, Layout
 from onnx_bev._passes.empty_road.sizes import ExpectedShapes, joined, require_shape
 from onnx_bev._passes.graph.matching import Unmatched, operand, require, source
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.standard.constants import Constants, stored_tensor
-from onnx_bev._tracing import Term, Trace
+from onnx_bev._tracing import END, Term, Trace
 
 _FULLEST = 0.5
 """With a greater share of its cells occupied, a scanned canvas goes whole."""
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _LARGEST_CANVAS = 2**29
-_LARGEST_SIZE = 2**62
 _MOST_COORDINATES = 3
 """The bridge node takes five operands, of which the sizes and the updates are two."""
 
@@ -84,11 +83,11 @@ class Scan:
         is_too_full = _reduced("ReduceMean", share_by_cell, 0).reshape(1) > _FULLEST
 
         cells = g.where_true(share_by_cell > 0.0)
-        cells = cells.cut(0, g.Where(is_too_full, [0], [_LARGEST_SIZE]))
+        cells = cells.cut(0, g.Where(is_too_full, [0], [END]))
         first_column = g.Slice(maps, [0, 0], [1, 1], [1, 3])
         first_row = g.Slice(maps, [0, 0], [1, 1], [0, 2])
         features = g.Flatten(maps, axis=2).take(cells, axis=1)
-        if_too_full = maps.cut(0, g.Where(is_too_full, [_LARGEST_SIZE], [0]))
+        if_too_full = maps.cut(0, g.Where(is_too_full, [END], [0]))
         return [first_column, first_row, cells, features, *Whole().operands(g, if_too_full.value)]
 
     def occupied(self, arrays: Sequence[Array]) -> Occupied:
@@ -289,8 +288,8 @@ def _is_zero(blank: ir.Value, constants: Constants) -> bool:
 
 def _as_strides(nodes: list[ir.Node], stored: tuple[int, ...]) -> Scatter | None:
     """Undo the moves on an array of the canvas's shape, and see what strides NumPy gives it."""
-    shapes: list[Any] = [shape_of(node.outputs[0]) for node in nodes]
-    if not all(shape and known(*shape) for shape in shapes) or len(shapes[0]) != 4:
+    shapes: list[Any] = [fixed_shape(node.outputs[0]) for node in nodes]
+    if not all(shapes) or len(shapes[0]) != 4:
         return None
     counts = {math.prod(shape) for shape in shapes}  # stale declarations may disagree
     if len(counts) > 1 or not 0 < counts.pop() <= _LARGEST_CANVAS:

@@ -21,7 +21,6 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.empty_road.branching import branch
 from onnx_bev._passes.empty_road.layouts import (
     Border,
@@ -36,7 +35,7 @@ from onnx_bev._passes.empty_road.layouts import (
 from onnx_bev._passes.empty_road.lowered_entries import ScannedCanvas, lowered_entry, numbered
 from onnx_bev._passes.empty_road.maps import NO_FLOOR, Cellwise, Convolved, Map, in_order
 from onnx_bev._passes.empty_road.stacks import Stack, find_stacks
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.standard.constants import Constants
 from onnx_bev._tracing import Term, Trace
 
@@ -229,8 +228,8 @@ def _rewrite(model: ir.Model, stack: Stack, constants: Constants) -> None:
 
 def _has_known_sizes(stack: Stack) -> bool:
     """The background is worked out for one size, on which all of the maps must fit together."""
-    shape: Any = shape_of(stack.canvas)
-    if shape is None or len(shape) != 4 or not known(*shape) or not math.prod(shape):
+    shape = fixed_shape(stack.canvas)
+    if shape is None or len(shape) != 4 or not math.prod(shape):
         return False
     try:
         _background(in_order([result.map for result in stack.results]), shape)

@@ -6,7 +6,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -20,7 +19,7 @@ from onnx_bev._passes.empty_road.maps import Map
 from onnx_bev._passes.files.weights import byte_size
 from onnx_bev._passes.graph.editing import replace
 from onnx_bev._passes.graph.matching import Unmatched, attribute, matching, only_reader, require
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.standard.constants import Constants, ReadConstants
 from onnx_bev._tracing import Trace
 
@@ -107,14 +106,8 @@ def images(graph: ir.Graph) -> Iterator[tuple[ir.Value, ir.Node]]:
     """Each large map of a known size, with a plain 3x3 Conv that reads it."""
     for conv in [node for node in graph if not node.domain and is_plain_3x3(node)]:
         image = conv.inputs[0]
-        sizes: Any = image and shape_of(image)
-        if (
-            image
-            and sizes
-            and len(sizes) == 4
-            and known(*sizes)
-            and math.prod(sizes) >= _LEAST_IMAGE
-        ):
+        sizes = fixed_shape(image) or ()
+        if image and len(sizes) == 4 and math.prod(sizes) >= _LEAST_IMAGE:
             yield image, conv
 
 
@@ -197,9 +190,9 @@ def _leading_to(ends: set[ir.Node], nodes: list[ir.Node]) -> list[ir.Node]:
 
 def _fold_shapes(value: ir.Value) -> None:
     """Give Shape nodes their known results, so that a map need not be made just to be measured."""
-    sizes, readers = shape_of(value), value.consumers()
+    sizes, readers = fixed_shape(value), value.consumers()
     measurers = [reader for reader in readers if (reader.domain, reader.op_type) == ("", "Shape")]
-    if sizes is None or not known(*sizes):
+    if sizes is None:
         return
     if len(measurers) == len(readers):  # `replace` would then prune nodes of the stack
         return
@@ -233,8 +226,8 @@ def _result(node: ir.Node, layers: Layers) -> Result:
 def _selections(reader: ir.Node | None, channels: int) -> list[Selection]:
     """The Gathers that are all that read a Reshape of cells to such as `[1, anchors, 7]`."""
     rows = matching(reader, "Reshape").outputs[0]
-    sizes: Any = shape_of(rows)
-    require(sizes and known(*sizes) and all(sizes) and not rows.is_graph_output())
+    sizes = fixed_shape(rows) or ()
+    require(sizes and all(sizes) and not rows.is_graph_output())
     selections = []
     for node, slot in rows.uses():
         axis = attribute(matching(node, "Gather"), "axis", 0) % len(sizes)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx_ir as ir
 
-from onnx_bev._opdef.shapes import Shape
+from onnx_bev._opdef.shapes import Shape, known
 
 _HAVE_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 
@@ -59,6 +60,12 @@ def shape_of(value: ir.Value) -> Shape | None:
     if value.shape is None:
         return None
     return tuple(dim if isinstance(dim, int) else dim.value for dim in value.shape)
+
+
+def fixed_shape(value: ir.Value | None) -> tuple[int, ...] | None:
+    """A value's shape, or None unless every size is known."""
+    sizes: Any = None if value is None else shape_of(value)
+    return sizes if sizes is not None and known(*sizes) else None
 
 
 def set_shape(value: ir.Value, shape: Shape | None) -> None:

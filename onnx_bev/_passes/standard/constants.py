@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnx_bev._opdef import Array
 from onnx_bev._passes.files.weights import SMALL_BYTES, DataFiles, as_array, byte_size
+from onnx_bev._passes.graph.matching import Unmatched, operand
 
 FOLD_LIMIT = 256 * 2**20
 """The most bytes that are read and made to fold one model's constants. A value past the limit
@@ -69,6 +70,12 @@ class Constants:
             tensor = stored_tensor(value)
             self._arrays[value] = self._fold(value) if tensor is None else self._read(tensor)
         return self._arrays[value]
+
+    def required(self, node: ir.Node, slot: int) -> Array:
+        """A node's input, for a rule that is `Unmatched` unless it is a constant."""
+        if (array := self.get(operand(node, slot))) is None:
+            raise Unmatched
+        return array
 
     def is_fixed(self, value: ir.Value, depth: int = 0) -> bool:
         """Whether the value follows from stored tensors alone."""

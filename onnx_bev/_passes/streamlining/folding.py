@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -13,18 +12,12 @@ from onnx_bev._opdef import Array
 from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.graph.editing import prune, replace, trace_for
 from onnx_bev._passes.graph.matching import Unmatched, attribute, operand, source
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.shapes.sweep import Sweep
 from onnx_bev._passes.standard.constants import Constants, stored_tensor
 
 _MOST_ELEMENTS = 16
 _ALSO_FOLDED = ("Ceil", "Div", "Floor", "Mod", "Neg", "ReduceProd", "ReduceSum")
-
-
-def fixed_shape(value: ir.Value | None) -> tuple[int, ...] | None:
-    """None unless every size is known."""
-    sizes: Any = value and shape_of(value)
-    return sizes if sizes is not None and known(*sizes) else None
 
 
 def _measured(shape_node: ir.Node) -> Array:

@@ -25,9 +25,8 @@ from onnx_bev._passes.graph.matching import (
     require,
     source,
 )
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.standard.constants import Constants
-from onnx_bev._passes.streamlining.folding import fixed_shape
 from onnx_bev._tracing import Term, Trace
 
 
@@ -39,18 +38,16 @@ class _Rules:
     def __init__(self, constants: Constants, opset: int) -> None:
         self._constants, self._opset = constants, opset
 
-    def _array(self, node: ir.Node, slot: int) -> Array:
-        array = self._constants.get(node.inputs[slot])
-        if array is None:
-            raise Unmatched
-        return array
-
     def _pointwise(self, conv: ir.Node) -> tuple[Array, Array]:
         """The weights `[Cin, Cout]` and the bias of a Conv that mixes only channels."""
-        weight = self._array(matching(conv, "Conv", group=1), 1)
+        weight = self._constants.required(matching(conv, "Conv", group=1), 1)
         ones = [1] * (weight.ndim - 2)
         matching(conv, "Conv", kernel_shape=ones, strides=ones, pads=[0, 0] * len(ones))
-        bias = self._array(conv, 2) if len(conv.inputs) > 2 else np.zeros(len(weight), weight.dtype)
+        bias = (
+            self._constants.required(conv, 2)
+            if len(conv.inputs) > 2
+            else np.zeros(len(weight), weight.dtype)
+        )
         return weight.reshape(len(weight), -1).T.copy(), bias
 
     def _layers_after(self, g: Trace, node: ir.Node, rows: Term) -> tuple[ir.Node, Term]:
@@ -73,9 +70,9 @@ class _Rules:
         forth = source(norm.inputs[0], "Transpose", perm=[0, 2, 1])
         linear = source(forth.inputs[0], "MatMul")
         back = matching(only_reader(norm), "Transpose", perm=[0, 2, 1])
-        weights = self._array(linear, 1)
+        weights = self._constants.required(linear, 1)
         require(weights.ndim == 2)
-        statistics = [self._array(norm, slot) for slot in (1, 2, 3, 4)]
+        statistics = [self._constants.required(norm, slot) for slot in (1, 2, 3, 4)]
         scale, shift = Affine.of_batch_norm(norm, statistics)
 
         g = trace_for(norm, self._opset)
@@ -109,7 +106,7 @@ class _Rules:
         before they are gathered.
         """
         unsqueeze = source(conv.inputs[0], "Unsqueeze")
-        require(self._array(unsqueeze, 1).tolist() == [0])
+        require(self._constants.required(unsqueeze, 1).tolist() == [0])
         transpose = source(unsqueeze.inputs[0], "Transpose", perm=[1, 0, 2])
         concat = source(transpose.inputs[0], "Concat", axis=1)
         require(len(concat.inputs) == 2 and _shape(concat.inputs[0])[1:2] == (3,))
@@ -132,7 +129,10 @@ class _Rules:
     def _gathered_products(self, g: Trace, zeroing: ir.Node, weights: Array) -> Term:
         """`[balls, samples, Cout]`, for a Where that clears the features of empty balls."""
         group = source(zeroing.inputs[2], "StackGroupPoints", DOMAIN)
-        require(_shape(zeroing.inputs[0])[1:] == (1, 1) and not self._array(zeroing, 1).any())
+        require(
+            _shape(zeroing.inputs[0])[1:] == (1, 1)
+            and not self._constants.required(zeroing, 1).any()
+        )
         features, feature_counts, indices, index_counts = map(g.term, group.inputs)
         is_empty = g.term(zeroing.inputs[0]).without_axis(2)
         marked = g.Where(is_empty, -1, indices.to(np.int64))
@@ -145,7 +145,7 @@ class _Rules:
         if pool is not None and pool.op_type == "MaxPool":
             return matching(pool, "MaxPool", kernel_shape=[1, *samples], pads=[0] * 4), (0, 3)
         pool = matching(pool, "ReduceMax", keepdims=0)
-        require(self._array(pool, 1).tolist() in ([-1], [3]))
+        require(self._constants.required(pool, 1).tolist() in ([-1], [3]))
         return pool, (0,)
 
 

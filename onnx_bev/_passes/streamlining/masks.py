@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 import onnx_ir as ir
 
 from onnx_bev._passes.graph.editing import replace, trace_for
-from onnx_bev._passes.streamlining.folding import fixed_shape
+from onnx_bev._passes.graph.values import fixed_shape
 from onnx_bev._passes.streamlining.selecting import RESHAPES, as_vector
 from onnx_bev._tracing import Term
 

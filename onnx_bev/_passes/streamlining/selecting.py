@@ -18,14 +18,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from onnx_bev._passes.graph.editing import replace, trace_for
-from onnx_bev._passes.graph.matching import Unmatched, attribute, matching, operand, require, source
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.matching import Unmatched, attribute, matching, require, source
+from onnx_bev._passes.graph.values import fixed_shape, shape_of
 from onnx_bev._passes.standard.constants import Constants
-from onnx_bev._passes.streamlining.folding import fixed_shape
 from onnx_bev._tracing import Term, Trace
 
 Axes = range
@@ -139,16 +137,11 @@ class _Rules:
 
     def _own_axes(self, node: ir.Node) -> Sequence[int]:
         if node.op_type == "Gather":
-            require(len(self._array(node, 1).shape) <= 1)
+            require(len(self._constants.required(node, 1).shape) <= 1)
         if node.op_type in ("ArgMax", "ArgMin", "Concat", "Gather", "Split"):
             return [attribute(node, "axis", 0)]
         require(node.op_type in (*_REDUCTIONS, "Slice"))
-        return self._array(node, 3 if node.op_type == "Slice" else 1).tolist()
-
-    def _array(self, node: ir.Node, slot: int) -> np.ndarray:
-        if (array := self._constants.get(operand(node, slot))) is None:
-            raise Unmatched
-        return array
+        return self._constants.required(node, 3 if node.op_type == "Slice" else 1).tolist()
 
 
 def _broadcast(shape: tuple[int, ...], result: tuple[int, ...], axes: Axes) -> Axes | None:

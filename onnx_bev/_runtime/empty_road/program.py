@@ -14,12 +14,11 @@ import numpy as np
 from onnx_bev._compute.context import Context
 from onnx_bev._errors import InputError
 from onnx_bev._opdef import Array
-from onnx_bev._opdef.shapes import known
 from onnx_bev._passes.empty_road import entries
 from onnx_bev._passes.empty_road.layouts import USUAL_TAPS, Declined, Geometry, Layout, Placement
 from onnx_bev._passes.empty_road.maps import Cellwise, Convolved, Map, in_order
 from onnx_bev._passes.empty_road.stacks import Stack
-from onnx_bev._passes.graph.values import shape_of
+from onnx_bev._passes.graph.values import fixed_shape
 from onnx_bev._runtime import bridge, runs
 from onnx_bev._runtime.empty_road.steps import Step, costs_of, require_tame, step_for
 
@@ -45,8 +44,8 @@ def may_pay(stack: Stack) -> bool:
     for own in maps:
         areas[own] = areas[own.sources[0]] * own.geometry.growth
     cost, dense_cost = sum(np.multiply(costs_of(own), areas[own]) for own in areas)  # type: ignore
-    sizes: Any = shape_of(stack.canvas)
-    cells = math.prod(sizes) / canvas.channels if sizes and known(*sizes) else math.inf
+    sizes = fixed_shape(stack.canvas)
+    cells = math.prod(sizes) / canvas.channels if sizes else math.inf
     fixed_cost = _STEP_COST * len(maps) / max(cells, 1)
     copying = stack.entry.cost * canvas.channels
     if isinstance(stack.entry, entries.Whole):  # every cell is computed, and planned only once

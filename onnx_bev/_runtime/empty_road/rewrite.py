@@ -30,9 +30,7 @@ from onnx_bev._passes.resolving.unknown import NodeKind
 from onnx_bev._runtime import bridge
 from onnx_bev._runtime.empty_road.node import SELECTED_CELLS, SPARSE_LAYERS, outputs_of
 from onnx_bev._runtime.empty_road.program import Program
-from onnx_bev._tracing import Term, Trace, data_type
-
-_ALL = 2**62
+from onnx_bev._tracing import END, Term, Trace, data_type
 
 AddNode = Callable[[Trace, Operator, bridge.Runner, Sequence[Term]], list[Term]]
 
@@ -82,7 +80,7 @@ def _select(
     g = trace_for(selection.node, is_done.trace.opset)
     indices, done = g.term(selection.node.inputs[1]).to(np.int64), g.term(is_done.value)
     (computed,) = add_node(g, SELECTED_CELLS, run, [done.to(np.uint8), indices])
-    unless_done = indices.cut(0, g.Where(done, [0], [_ALL]))
+    unless_done = indices.cut(0, g.Where(done, [0], [END]))
     dense = g.term(cells).reshape(-1, selection.width).take(unless_done)
     rows = g.Concat(computed.without_axis(0), dense, axis=0)
     replace(selection.node, g, [rows.reshape(*selection.shape)])
