@@ -22,8 +22,11 @@ NARROW = 2 * LANES
 """A panel's width. Six rows of this many sums take 12 registers, of which AVX2 has 16."""
 WIDE = 64 if LANES == 16 else NARROW
 """AVX-512 has 32 registers, and is a sixth faster with this width, for layers that fill it."""
-BLOCK = 8 * GROUP
-"""So many rows meet a panel of weights while it is in the cache."""
+BLOCK = LANES * GROUP
+"""So many rows meet a panel of weights while it is in the cache. Wider vectors finish a row sooner,
+so they need more rows to hide the fetching of the next panel."""
+_CACHE_LINE = 16
+"""In floats."""
 
 
 def aligned(shape: tuple[int, ...]) -> Array:
@@ -63,6 +66,9 @@ def _multiply(
     panel_size = taps * channels * width
     for panel in range(len(panels)):
         for row in range(first, first + count, GROUP):
+            # A channel's weights may fill several cache lines. The groups take turns to prefetch
+            # them from the next panel.
+            ahead = panel_size + (row - first) // GROUP * _CACHE_LINE % width
             # The six sums are named so that they stay in registers.
             s0 = s1 = s2 = s3 = s4 = s5 = splat(np.float32(0), width)
             for tap in range(taps):
@@ -75,7 +81,7 @@ def _multiply(
                 tap_start = (panel * taps + tap) * channels * width
                 for channel in range(channels):
                     weights = load(panels, tap_start + channel * width, width)
-                    prefetch(panels, tap_start + channel * width + panel_size)  # the next panel's
+                    prefetch(panels, tap_start + channel * width + ahead)
                     s0 = _add_term(s0, x, i0 + channel, weights, width)
                     s1 = _add_term(s1, x, i1 + channel, weights, width)
                     s2 = _add_term(s2, x, i2 + channel, weights, width)
