@@ -27,7 +27,7 @@ from tests.benchmarks.sparse import on_one_thread
 from tests.support import SHARED, options
 
 _FOLDER = "ONNX_BEV_DETECTORS"
-_POINTS_EVERYWHERE = 10_000
+_POINTS_EVERYWHERE = 40_000
 _CAMERAS_TARGET = 2
 
 
@@ -73,7 +73,10 @@ def everywhere(path):
 
 
 def same_scores(mine, theirs):
-    """Random weights give scores that tie, and rounding then decides a few boxes."""
+    """Random weights give scores that tie, and rounding then decides a few boxes.
+
+    SECOND's best two are 6e-8 apart. Which of them wins in NMS decides 8 of its 110 boxes.
+    """
     gaps = np.abs(mine[1][:, None] - np.asarray(theirs[1]))
     assert min((gaps.min(axis) < 1e-4).mean() for axis in (0, 1)) > 0.9
 
